@@ -1,0 +1,1 @@
+"""Credentials, requests, list-and-watch mirrors, slim objects and selectors. Knows nothing of drains."""

@@ -1,0 +1,252 @@
+"""Typed requests, with bounded concurrency and retries that ride out a passing failure."""
+
+import asyncio
+import builtins
+import random
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+import msgspec
+
+from vacate.errors import ApiError, NotFoundError, UnreachableError, VacateError
+from vacate.kube.kinds import Kind, T, unreadable
+from vacate.kube.kubeconfig import ConnectOptions, load_endpoint
+from vacate.kube.replies import api_error, is_denial, is_load_shedding, is_passing
+from vacate.kube.transport import Transport
+
+MERGE = "application/merge-patch+json"
+STRATEGIC = "application/strategic-merge-patch+json"
+APPLY = "application/apply-patch+yaml"
+
+IN_FLIGHT = 16  # each costs a TLS handshake, and more do not make the server faster
+_REQUEST_SECONDS = 70  # the server gives up on its own after 60
+_FIRST_CONTACT_SECONDS = 10
+
+
+class _ListMeta(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+class WatchEvent(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class Backoff:
+    """Growing pauses with jitter, for as long as a failure still counts as passing."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience, self._give_up, self._pause = patience, 0.0, 0.05
+
+    def after(self, error: VacateError) -> float:
+        """Return the seconds to pause, or raise the error once patience has run out."""
+        self._give_up = self._give_up or time.monotonic() + self._patience
+        if time.monotonic() >= self._give_up:
+            raise error
+        self._pause = min(self._pause * 2, 2)
+        asked = error.retry_after if isinstance(error, ApiError) else None
+        return max(min(asked or 0, 30), self._pause * random.uniform(0.7, 1.3))
+
+
+class Client:
+    """Use as `async with Client(options) as client`."""
+
+    def __init__(self, options: ConnectOptions) -> None:
+        self._transport = Transport(load_endpoint(options))
+        self.server = self._transport.server
+        self.patience = 120.0  # how long an outage is ridden out
+        self.watch_seconds = max(1, min(30, round(options.request_timeout or 30)))
+        # Called just before each write goes out. A controller raises from it once it is no longer the leader.
+        self.before_write: Callable[[], None] = lambda: None
+        self.trouble = ""  # why requests are being retried, while they are
+        self._trouble_listeners: list[Callable[[], None]] = []
+        self._request_seconds = options.request_timeout or _REQUEST_SECONDS
+        self._chunk_size = options.chunk_size
+        self._slots = asyncio.Semaphore(IN_FLIGHT)
+        self._quiet_until = 0.0
+        self._contacted = False
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._transport.close()
+
+    @contextmanager
+    def on_trouble(self, listener: Callable[[], None]) -> Iterator[None]:
+        """Call `listener` whenever `trouble` changes."""
+        self._trouble_listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._trouble_listeners.remove(listener)
+
+    def note_trouble(self, error: VacateError | None) -> None:
+        trouble = "the API server is shedding load" if error and is_load_shedding(error) else str(error or "")
+        if trouble != self.trouble:
+            self.trouble = trouble
+            for listener in tuple(self._trouble_listeners):
+                listener()
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Mapping[str, str | int] | None = None,
+        content_type: str = "application/json",
+    ) -> bytes:
+        """Send one request, once."""
+        data = None if body is None else msgspec.json.encode(body)
+        async with self._slots:
+            # Load shedding is about the client as a whole, so every request honours it.
+            while (quiet := self._quiet_until - time.monotonic()) > 0:
+                await asyncio.sleep(quiet + random.uniform(0, 0.2))
+            if method != "GET":
+                self.before_write()
+            try:
+                async with self._transport.exchange(
+                    method, path, query or {}, seconds=self._request_seconds, body=data, content_type=content_type
+                ) as response:
+                    reply = await response.read()
+            except ApiError as error:
+                if is_load_shedding(error):
+                    self._quiet_until = time.monotonic() + min(error.retry_after or 1, 30)
+                elif error.code < 500:
+                    self._answered()
+                raise
+        self._answered()
+        return reply
+
+    def _answered(self) -> None:
+        self._contacted = True
+        self.note_trouble(None)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Mapping[str, str | int] | None = None,
+        content_type: str = "application/json",
+    ) -> bytes:
+        """Send a request that is safe to repeat. If a reply was lost, the repeat may get a 404 or a 409."""
+        backoff = Backoff(self.patience if self._contacted else min(self.patience, _FIRST_CONTACT_SECONDS))
+        while True:
+            try:
+                return await self.send(method, path, body, query, content_type)
+            except VacateError as error:
+                if isinstance(error, UnreachableError) and not self._contacted:
+                    # More likely a wrong address than a restart: say so at once.
+                    raise UnreachableError(f"{error}. Check the server's address and your network") from None
+                if not is_passing(error) or (isinstance(error, ApiError) and is_denial(error)):
+                    raise
+                self.note_trouble(error)
+                await asyncio.sleep(backoff.after(error))
+
+    async def get(self, kind: Kind[T], name: str, namespace: str = "") -> T:
+        return kind.decode(await self.request("GET", kind.path(namespace, name)))
+
+    async def find(self, kind: Kind[T], name: str, namespace: str = "") -> T | None:
+        try:
+            return await self.get(kind, name, namespace)
+        except NotFoundError:
+            return None
+
+    async def list(self, kind: Kind[T], namespace: str = "", *, labels: str = "", fields: str = "") -> list[T]:
+        items, _ = await self.snapshot(kind, namespace, labels=labels, fields=fields)
+        return items
+
+    async def snapshot(
+        self, kind: Kind[T], namespace: str = "", *, labels: str = "", fields: str = ""
+    ) -> tuple[builtins.list[T], str]:
+        """A consistent list, and the version to watch from."""
+        query: dict[str, str | int] = {"labelSelector": labels, "fieldSelector": fields}
+        paging: dict[str, str | int] = {"limit": self._chunk_size}
+        items: list[T] = []
+        while True:
+            try:
+                reply = await self.request("GET", kind.path(namespace), query=query | paging)
+                page = msgspec.json.decode(reply, type=_Page)
+            except ApiError as error:
+                if error.code != 410 or "continue" not in paging:
+                    raise
+                items, paging = [], {}  # the snapshot expired between two pages: take it in one piece
+                continue
+            except msgspec.DecodeError as error:
+                raise unreadable(kind.plural, error) from None
+            items += map(kind.decode, page.items or ())
+            if not page.metadata.next_page:
+                return items, page.metadata.resource_version
+            paging["continue"] = page.metadata.next_page
+
+    async def create(self, kind: Kind[T], body: object, namespace: str = "") -> T:
+        return kind.decode(await self.request("POST", kind.path(namespace), body))
+
+    async def patch(
+        self,
+        kind: Kind[T],
+        name: str,
+        body: object,
+        namespace: str = "",
+        *,
+        subresource: str = "",
+        style: str = MERGE,
+        dry_run: bool = False,
+    ) -> T:
+        query = {"dryRun": "All" if dry_run else ""}
+        if style == APPLY:
+            query |= {"fieldManager": "vacate", "force": "true"}
+        path = kind.path(namespace, name, subresource)
+        return kind.decode(await self.request("PATCH", path, body, query, style))
+
+    async def delete(self, kind: Kind[T], name: str, namespace: str = "", *, uid: str = "", **options: Any) -> None:
+        """Delete an object. One that is gone already, or has another UID by now, is no error."""
+        body = options | ({"preconditions": {"uid": uid}} if uid else {})
+        try:
+            await self.request("DELETE", kind.path(namespace, name), body or None)
+        except ApiError as error:
+            if error.code != 404 and not (uid and error.code == 409):
+                raise
+
+    async def watch(
+        self, kind: Kind[T], version: str, namespace: str = "", *, labels: str = "", fields: str = ""
+    ) -> AsyncGenerator[WatchEvent]:
+        """Stream events until the server ends the watch. If it fails to, the connection is dead: give up."""
+        query: dict[str, str | int] = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": self.watch_seconds,
+            "labelSelector": labels,
+            "fieldSelector": fields,
+        }
+        seconds = self.watch_seconds + min(self.watch_seconds, 5)
+        async with self._transport.exchange("GET", kind.path(namespace), query, seconds=seconds) as response:
+            self._answered()
+            unfinished = bytearray()  # lines are split here because aiohttp limits their length
+            async for chunk in response.content.iter_any():
+                whole, newline, rest = chunk.rpartition(b"\n")
+                if newline:
+                    lines, unfinished = (bytes(unfinished) + whole).split(b"\n"), bytearray()
+                    for line in filter(None, lines):
+                        yield _watch_event(line, kind.plural)
+                unfinished += rest
+
+
+def _watch_event(line: bytes, what: str) -> WatchEvent:
+    try:
+        event = msgspec.json.decode(line, type=WatchEvent)
+    except msgspec.DecodeError as error:
+        raise unreadable(what, error) from None
+    if event.type == "ERROR":  # how an expired version arrives, inside a 200
+        raise api_error(0, bytes(event.object))
+    return event

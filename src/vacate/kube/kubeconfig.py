@@ -1,0 +1,285 @@
+"""Finds, merges and overrides kubeconfig files by kubectl's rules."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from vacate.errors import ConfigError
+from vacate.files import read_yaml
+from vacate.text import name_some
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+T = TypeVar("T")
+
+
+class _Secretive(msgspec.Struct, frozen=True, kw_only=True):
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(...)"
+
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
+        return []
+
+
+class ConnectOptions(_Secretive, frozen=True, kw_only=True):
+    """kubectl's connection flags. An empty field leaves the kubeconfig's value in force."""
+
+    kubeconfig: str = ""
+    context: str = ""
+    cluster: str = ""
+    user: str = ""
+    server: str = ""
+    certificate_authority: str = ""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    client_certificate: str = ""
+    client_key: str = ""
+    token: str = ""
+    username: str = ""
+    password: str = ""
+    as_user: str = ""
+    as_uid: str = ""
+    as_groups: tuple[str, ...] = ()
+    disable_compression: bool = False
+    request_timeout: float = 0  # seconds; 0 leaves the limit to Vacate
+    chunk_size: int = 500  # objects to a page of a list; 0 turns paging off
+
+
+class _Extension(msgspec.Struct, frozen=True):
+    name: str = ""
+    extension: Any = None
+
+
+class ClusterEntry(_Secretive, frozen=True, kw_only=True, rename="kebab"):
+    server: str = ""
+    certificate_authority: str = ""
+    certificate_authority_data: bytes = b""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    proxy_url: str = ""
+    disable_compression: bool = False
+    extensions: tuple[_Extension, ...] = ()
+
+
+class _Variable(_Secretive, frozen=True, kw_only=True):
+    name: str
+    value: str = ""
+
+
+class ExecEntry(_Secretive, frozen=True, kw_only=True, rename="camel"):
+    api_version: str = ""
+    command: str = ""
+    args: tuple[str, ...] = ()
+    env: tuple[_Variable, ...] = ()
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+    interactive_mode: str = ""
+
+
+class AuthProvider(_Secretive, frozen=True, kw_only=True):
+    name: str = ""
+    config: dict[str, str] = {}
+
+
+class UserEntry(_Secretive, frozen=True, kw_only=True, rename="kebab"):
+    client_certificate: str = ""
+    client_certificate_data: bytes = b""
+    client_key: str = ""
+    client_key_data: bytes = b""
+    token: str = ""
+    token_file: str = msgspec.field(default="", name="tokenFile")
+    username: str = ""
+    password: str = ""
+    as_user: str = msgspec.field(default="", name="as")
+    as_uid: str = ""
+    as_groups: tuple[str, ...] = ()
+    as_user_extra: dict[str, list[str]] = {}
+    auth_provider: AuthProvider | None = None
+    exec: ExecEntry | None = None
+
+
+class _Context(msgspec.Struct, frozen=True):
+    cluster: str = ""
+    user: str = ""
+
+
+class _Named(msgspec.Struct, frozen=True):
+    name: str = ""
+    cluster: ClusterEntry = ClusterEntry()
+    user: UserEntry = UserEntry()
+    context: _Context = _Context()
+
+
+class _File(msgspec.Struct, frozen=True, rename="kebab"):
+    current_context: str = ""
+    clusters: tuple[_Named, ...] = ()
+    users: tuple[_Named, ...] = ()
+    contexts: tuple[_Named, ...] = ()
+
+
+class Endpoint(msgspec.Struct, frozen=True):
+    """The cluster to talk to and the identity to use, with every path absolute."""
+
+    cluster: ClusterEntry
+    user: UserEntry
+
+
+def load_endpoint(options: ConnectOptions, environ: Mapping[str, str] = os.environ) -> Endpoint:
+    paths = _paths(options, environ)
+    clusters: dict[str, ClusterEntry] = {}
+    users: dict[str, UserEntry] = {}
+    contexts: dict[str, _Context] = {}
+    current = ""
+    # The first file to set anything wins it whole. Letting the last win could drain the wrong cluster.
+    for path in paths:
+        file, folder = read_yaml(path, _File, "kubeconfig"), path.absolute().parent
+        current = current or file.current_context
+        clusters = {
+            name: _anchor(entry.cluster, folder, "certificate_authority")
+            for name, entry in _by_name(file.clusters, "cluster", path).items()
+        } | clusters
+        users = {
+            name: _anchor_user(entry.user, folder) for name, entry in _by_name(file.users, "user", path).items()
+        } | users
+        contexts = {
+            name: entry.context for name, entry in _by_name(file.contexts, "context", path).items()
+        } | contexts
+
+    context = _pick(contexts, options.context or current, "context") or _Context()
+    cluster = _pick(clusters, options.cluster, "cluster") or clusters.get(context.cluster, ClusterEntry())
+    user = _pick(users, options.user, "user") or users.get(context.user, UserEntry())
+    # Whoever names a kubeconfig means another cluster, even if the file turns out missing or empty.
+    named = paths or environ.get("KUBECONFIG") or options.server
+    if not named and (host := environ.get("KUBERNETES_SERVICE_HOST")):
+        cluster, user = _in_cluster(host, environ.get("KUBERNETES_SERVICE_PORT", "443"), options)
+    cluster, user = _override_cluster(cluster, options), _override_user(user, options)
+    if not cluster.server:
+        raise ConfigError(_why_no_server(paths, context, environ))
+    _validate(cluster, user)
+    return Endpoint(replace(cluster, server=_server_url(cluster, user)), user)
+
+
+def _paths(options: ConnectOptions, environ: Mapping[str, str]) -> list[Path]:
+    if options.kubeconfig:
+        return [Path(options.kubeconfig)]
+    listed = environ.get("KUBECONFIG") or os.path.join(environ.get("HOME") or Path.home(), ".kube", "config")
+    return [Path(name) for name in dict.fromkeys(listed.split(os.pathsep)) if os.path.exists(name)]
+
+
+def _by_name(entries: tuple[_Named, ...], what: str, path: Path) -> dict[str, _Named]:
+    found: dict[str, _Named] = {}
+    for entry in entries:
+        if found.setdefault(entry.name, entry) is not entry:
+            raise ConfigError(f"kubeconfig {path} defines {what} {entry.name!r} twice: rename or remove one")
+    return found
+
+
+def _pick(entries: Mapping[str, T], name: str, what: str) -> T | None:
+    if name and name not in entries:
+        known = name_some(entries, 10) or "none"
+        raise ConfigError(f"{what} {name!r} is not in the kubeconfig (it has: {known}). Choose with --{what}")
+    return entries[name] if name else None
+
+
+_Entry = TypeVar("_Entry", bound=msgspec.Struct)
+
+
+def _anchor(entry: _Entry, folder: Path, *fields: str) -> _Entry:
+    """Paths in a file are relative to that file."""
+    return replace(entry, **{name: str(folder / path) for name in fields if (path := getattr(entry, name))})
+
+
+def _anchor_user(user: UserEntry, folder: Path) -> UserEntry:
+    if user.exec and os.sep in user.exec.command:  # a bare name is looked up on PATH
+        user = replace(user, exec=_anchor(user.exec, folder, "command"))
+    return _anchor(user, folder, "client_certificate", "client_key", "token_file")
+
+
+def _in_cluster(host: str, port: str, options: ConnectOptions) -> tuple[ClusterEntry, UserEntry]:
+    address = f"[{host}]" if ":" in host else host
+    return (
+        ClusterEntry(server=f"https://{address}:{port}", certificate_authority=str(SERVICE_ACCOUNT / "ca.crt")),
+        UserEntry(token_file="" if options.token else str(SERVICE_ACCOUNT / "token")),
+    )
+
+
+def _given(options: ConnectOptions, *fields: str) -> dict[str, Any]:
+    return {name: value for name in fields if (value := getattr(options, name))}
+
+
+def _override_cluster(cluster: ClusterEntry, options: ConnectOptions) -> ClusterEntry:
+    changes = _given(options, "server", "disable_compression")
+    if options.server or options.tls_server_name:
+        changes["tls_server_name"] = options.tls_server_name
+    if options.insecure_skip_tls_verify or options.certificate_authority:
+        changes["insecure_skip_tls_verify"] = options.insecure_skip_tls_verify
+        changes["certificate_authority"] = options.certificate_authority
+        changes["certificate_authority_data"] = b""
+    return replace(cluster, **changes)
+
+
+def _override_user(user: UserEntry, options: ConnectOptions) -> UserEntry:
+    changes = _given(options, "token", "username", "password", "as_user", "as_uid", "as_groups")
+    for name, path in _given(options, "client_certificate", "client_key").items():
+        changes |= {name: path, f"{name}_data": b""}
+    return replace(user, **changes)
+
+
+def _why_no_server(paths: list[Path], context: _Context, environ: Mapping[str, str]) -> str:
+    if not paths:
+        where = f"KUBECONFIG={listed}" if (listed := environ.get("KUBECONFIG")) else "~/.kube/config"
+        return f"no kubeconfig found ({where} does not exist). Pass --kubeconfig or set KUBECONFIG"
+    files = ", ".join(map(str, paths))
+    if context.cluster:
+        return f"kubeconfig {files} gives no server for cluster {context.cluster!r}: add it, or pass --server"
+    return f"kubeconfig {files} selects no cluster: set current-context, or pass --context"
+
+
+def _validate(cluster: ClusterEntry, user: UserEntry) -> None:
+    authority = cluster.certificate_authority or cluster.certificate_authority_data
+    exclusive = {
+        "certificate-authority and certificate-authority-data": (
+            cluster.certificate_authority and cluster.certificate_authority_data
+        ),
+        "a certificate authority and insecure-skip-tls-verify": authority and cluster.insecure_skip_tls_verify,
+        "client-certificate and client-certificate-data": (
+            user.client_certificate and user.client_certificate_data
+        ),
+        "client-key and client-key-data": user.client_key and user.client_key_data,
+        "a token and a username or password": user.token and (user.username or user.password),
+        "exec and auth-provider": user.exec and user.auth_provider,
+    }
+    for pair, both in exclusive.items():
+        if both:
+            raise ConfigError(f"the connection settings give both {pair}: keep one")
+    if (user.client_certificate or user.client_certificate_data) and not (
+        user.client_key or user.client_key_data
+    ):
+        raise ConfigError("a client certificate needs its key: set client-key or client-key-data")
+    if (user.as_uid or user.as_groups or user.as_user_extra) and not user.as_user:
+        raise ConfigError("impersonating a UID or a group needs a user too: pass --as")
+
+
+def _server_url(cluster: ClusterEntry, user: UserEntry) -> str:
+    server = cluster.server
+    if "://" not in server:
+        secure = (
+            cluster.certificate_authority
+            or cluster.certificate_authority_data
+            or cluster.insecure_skip_tls_verify
+            or user.client_certificate
+            or user.client_certificate_data
+        )
+        server = f"{'https' if secure else 'http'}://{server}"
+    try:
+        url = urlsplit(server)
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and " " not in url.netloc:
+            # A password in the URL would be repeated by every message that names the server.
+            return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
+    except ValueError:
+        pass
+    raise ConfigError("the server is not a URL such as https://HOST:6443: check --server or the kubeconfig")

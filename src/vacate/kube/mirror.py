@@ -1,0 +1,216 @@
+"""A local copy of some objects, kept current by list-and-watch."""
+
+import asyncio
+import time
+from collections.abc import Callable, Hashable, Iterator, ValuesView
+from contextlib import aclosing, contextmanager
+from typing import Generic, Self
+
+import msgspec
+
+from vacate.errors import ApiError, ForbiddenError, VacateError
+from vacate.kube.client import Backoff, Client
+from vacate.kube.kinds import Kind, T
+from vacate.kube.objects import Object
+from vacate.kube.replies import is_passing
+from vacate.tasks import stop
+
+POLL_SECONDS = 1.0
+_RETRY_SECONDS = 2.0
+_WATCH_AGAIN_SECONDS = 30.0
+
+
+class Mirror(Generic[T]):
+    """Entering it lists; from then on it follows the server until it is left.
+
+    A watch that ends, breaks or goes silent resumes from the last version seen. If that version has
+    expired, it lists again and reports the difference. If the user may not watch, it lists every second.
+    After a failure that is not passing it sets `error`, tells its listeners, and keeps trying.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind[T],
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        name: str = "",
+    ) -> None:
+        self._client, self._kind, self._namespace, self._name = client, kind, namespace, name
+        self._labels, self._fields = labels, f"metadata.name={name}" if name else fields
+        self._objects: dict[str, T] = {}
+        self._indexes: dict[Callable[[T], Hashable], dict[Hashable, dict[str, T]]] = {}
+        self._listeners: list[tuple[Callable[[T | None, T | None], None], Callable[[], None] | None]] = []
+        self._version = ""
+        self._may_list = True
+        self._poll_until = 0.0
+        self.error: VacateError | None = None
+
+    async def __aenter__(self) -> Self:
+        await self._list()
+        self._follower = asyncio.create_task(self._follow(), name=f"mirror of {self._kind.plural}")
+        self._follower.add_done_callback(self._ended)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await stop(self._follower)
+
+    def __len__(self) -> int:
+        return len(self._objects)
+
+    def get(self, key: str) -> T | None:
+        return self._objects.get(key)
+
+    def values(self) -> ValuesView[T]:
+        return self._objects.values()
+
+    def by(self, index: Callable[[T], Hashable], value: Hashable) -> list[T]:
+        """The objects for which `index` gives `value`. Pass the same function each time: it names the index."""
+        if index not in self._indexes:
+            groups = self._indexes[index] = {}
+            for key, item in self._objects.items():
+                groups.setdefault(index(item), {})[key] = item
+        return list(self._indexes[index].get(value, {}).values())
+
+    @property
+    def watching(self) -> bool:
+        """False while it polls, and so may be a second behind."""
+        return self._may_list and time.monotonic() >= self._poll_until
+
+    @contextmanager
+    def listen(
+        self, on_change: Callable[[T | None, T | None], None], on_error: Callable[[], None] | None = None
+    ) -> Iterator[None]:
+        """Call `on_change(old, new)` after each change. A new UID under an old name is a deletion and an addition."""
+        entry = (on_change, on_error)
+        self._listeners.append(entry)
+        try:
+            yield
+        finally:
+            self._listeners.remove(entry)
+
+    def put(self, written: T) -> None:
+        """Take in the reply to our own write, unless the watch has already got that far."""
+        if _older(self._version, written.metadata.resource_version):
+            self._update(written)
+
+    async def _list(self) -> None:
+        items: list[T] = []
+        if self._may_list:
+            try:
+                items, self._version = await self._client.snapshot(
+                    self._kind, self._namespace, labels=self._labels, fields=self._fields
+                )
+            except ForbiddenError:
+                if not self._name:
+                    raise
+                self._may_list = False  # kubectl gets by with `get` on a node, so we must too
+        if not self._may_list:
+            found = await self._client.find(self._kind, self._name, self._namespace)
+            items = [found] if found else []
+        listed = {item.key: item for item in items}
+        changes = [change for key in self._objects.keys() - listed for change in self._store(key, None)]
+        changes += [change for key, item in listed.items() for change in self._store(key, item)]
+        self.error = None
+        self._announce(changes)
+
+    async def _follow(self) -> None:
+        while True:
+            try:
+                if self.watching and not self.error:
+                    await self._watch()
+                else:
+                    await asyncio.sleep(_RETRY_SECONDS if self.error else POLL_SECONDS)
+                await self._list()
+            except VacateError as error:
+                self._fail(error)
+
+    async def _watch(self) -> None:
+        """Watch for as long as that works. Return when a new list is needed."""
+        backoff = Backoff(self._client.patience)
+        while True:
+            started, version = time.monotonic(), self._version
+            try:
+                await self._watch_once()
+                pause = 0.0 if time.monotonic() - started > 0.5 else 0.1  # never spin on watches cut short
+                backoff = Backoff(self._client.patience)
+            except ForbiddenError:
+                self._poll_until = time.monotonic() + _WATCH_AGAIN_SECONDS
+                return
+            except VacateError as error:
+                if isinstance(error, ApiError) and (
+                    error.code == 410 or "ResourceVersionTooLarge" in error.causes
+                ):
+                    await asyncio.sleep(0.05)
+                    return
+                if not is_passing(error):
+                    raise
+                if time.monotonic() - started >= self._client.watch_seconds:
+                    return  # it went silent, and the next may too: a list gets through where a stream does not
+                if self._version != version:
+                    backoff = Backoff(self._client.patience)
+                else:
+                    self._client.note_trouble(error)
+                pause = backoff.after(error)
+            await asyncio.sleep(pause)
+
+    async def _watch_once(self) -> None:
+        events = self._client.watch(
+            self._kind, self._version, self._namespace, labels=self._labels, fields=self._fields
+        )
+        async with aclosing(events):
+            async for event in events:
+                if event.type == "BOOKMARK":
+                    self._version = msgspec.json.decode(event.object, type=Object).metadata.resource_version
+                    continue
+                item = self._kind.decode(event.object)
+                self._version = item.metadata.resource_version
+                self._update(item, deleted=event.type == "DELETED")
+
+    def _update(self, item: T, *, deleted: bool = False) -> None:
+        known = self._objects.get(item.key)
+        if not (known and _older(item.metadata.resource_version, known.metadata.resource_version)):
+            self._announce(self._store(item.key, None if deleted else item))
+
+    def _store(self, key: str, new: T | None) -> list[tuple[T | None, T | None]]:
+        old = self._objects.get(key)
+        if old is new or (old and new and old.metadata.resource_version == new.metadata.resource_version):
+            return []
+        if new:
+            self._objects[key] = new
+        else:
+            del self._objects[key]
+        for index, groups in self._indexes.items():
+            if old:
+                group = groups[value := index(old)]
+                del group[key]
+                if not group:
+                    del groups[value]
+            if new:
+                groups.setdefault(index(new), {})[key] = new
+        return [(old, None), (None, new)] if old and new and old.uid != new.uid else [(old, new)]
+
+    def _announce(self, changes: list[tuple[T | None, T | None]]) -> None:
+        for old, new in changes:
+            for on_change, _ in tuple(self._listeners):
+                on_change(old, new)
+
+    def _fail(self, error: VacateError) -> None:
+        self.error = error
+        for _, on_error in tuple(self._listeners):
+            if on_error:
+                on_error()
+
+    def _ended(self, follower: "asyncio.Task[None]") -> None:
+        """The follower never returns, so this is a fault. Nobody may go on trusting a frozen copy."""
+        if not follower.cancelled():
+            error = VacateError(f"the watch on {self._kind.plural} stopped: {follower.exception()!r}")
+            error.__cause__ = follower.exception()
+            self._fail(error)
+
+
+def _older(version: str, other: str) -> bool:
+    """Order two versions of one kind. Unless both are numbers, as etcd's are, neither counts as older."""
+    return version.isdecimal() and other.isdecimal() and int(version) < int(other)

@@ -1,0 +1,386 @@
+"""Slim views of API objects: only the fields that Vacate reads. Writes are patches, so the rest survives."""
+
+from datetime import datetime
+from functools import lru_cache
+from sys import intern
+from typing import Any
+
+import msgspec
+
+from vacate.kube.selectors import Selector
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_NO_JSON = msgspec.Raw(b"null")
+
+
+class Slim(msgspec.Struct, rename="camel", gc=False):
+    """Decoded JSON holds no cycles, so the garbage collector need not walk a cluster's worth of it."""
+
+
+class Owner(Slim, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+    block_owner_deletion: bool = False
+
+
+class Meta(Slim):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None  # the *end* of the grace period
+    deletion_grace_period_seconds: int = 0
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[Owner, ...] = ()
+    finalizers: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.annotations.pop(_LAST_APPLIED, None)  # a second copy of the whole object
+
+
+class Object(Slim):
+    metadata: Meta
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.metadata.labels
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.metadata.annotations
+
+    @property
+    def key(self) -> str:
+        """`namespace/name`, or the name of a cluster-scoped object."""
+        meta = self.metadata
+        return f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
+
+    @property
+    def terminating(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def controller(self) -> Owner | None:
+        for owner in self.metadata.owner_references:
+            if owner.controller:
+                return owner
+        return None
+
+
+class Condition(Slim, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
+    for condition in conditions:
+        if condition.type == kind:
+            return condition
+    return None
+
+
+class Taint(Slim, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+
+
+class Toleration(Slim, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+class Present(Slim, frozen=True):
+    """A part of an object of which only the presence matters."""
+
+
+class ClaimSource(Slim, frozen=True):
+    claim_name: str = ""
+
+
+class Volume(Slim, frozen=True):
+    name: str = ""
+    empty_dir: Present | None = None
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Present | None = None
+
+
+class Resources(Slim):
+    requests: dict[str, str] = {}  # the server fills these in from the limits
+
+
+class Container(Slim):
+    resources: Resources | None = None
+
+
+class PodClaim(Slim, frozen=True):
+    """A ResourceClaim that a pod uses, as its spec or its status names it."""
+
+    name: str = ""
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
+@lru_cache(maxsize=1024)
+def _shared(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """One copy of a value that thousands of pods repeat."""
+    return parts
+
+
+class PodMeta(Meta):
+    managed_fields: msgspec.Raw = _NO_JSON
+    created_bound: bool = False  # whoever created it set `nodeName`, passing the scheduler by
+
+    def __post_init__(self) -> None:
+        self.annotations.pop(_LAST_APPLIED, None)
+        self.namespace = intern(self.namespace)
+        self.owner_references = _shared(self.owner_references)
+        if self.managed_fields is not _NO_JSON:
+            self.created_bound = b'"f:nodeName"' in bytes(self.managed_fields)
+            self.managed_fields = _NO_JSON  # a Raw keeps its whole reply in memory
+
+
+class PodSpec(Slim):
+    node_name: str = ""
+    priority: int = 0
+    termination_grace_period_seconds: int = 30
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.node_name = intern(self.node_name)
+        self.tolerations = _shared(self.tolerations)
+        self.volumes = tuple(v for v in self.volumes if v.empty_dir or v.persistent_volume_claim or v.ephemeral)
+
+
+class PodCondition(Slim, frozen=True):
+    type: str = ""
+    status: str = ""
+    message: str = ""
+
+
+class PodStatus(Slim):
+    phase: str = ""
+    conditions: tuple[PodCondition, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.phase = intern(self.phase)
+        self.conditions = _shared(tuple(c for c in self.conditions if c.type in ("Ready", "PodScheduled")))
+
+
+class Pod(Object):
+    metadata: PodMeta
+    spec: PodSpec = msgspec.field(default_factory=PodSpec)
+    status: PodStatus = msgspec.field(default_factory=PodStatus)
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def ready(self) -> bool:
+        return any(item.type == "Ready" and item.status == "True" for item in self.status.conditions)
+
+    @property
+    def healthy(self) -> bool:
+        """Ready and staying so: what a budget counts."""
+        return self.ready and not self.terminating
+
+    @property
+    def unschedulable(self) -> str:
+        """The scheduler's reason for leaving the pod without a node, if it has given one."""
+        failed = (c.message for c in self.status.conditions if c.type == "PodScheduled" and c.status == "False")
+        return next(failed, "")
+
+    @property
+    def claims(self) -> list[str]:
+        """The names of its PersistentVolumeClaims."""
+        return [
+            volume.persistent_volume_claim.claim_name
+            if volume.persistent_volume_claim
+            else f"{self.name}-{volume.name}"
+            for volume in self.spec.volumes
+            if volume.persistent_volume_claim or volume.ephemeral
+        ]
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.spec.tolerations)
+
+
+def node_of(pod: Pod) -> str:
+    """An index for mirrors of pods."""
+    return pod.spec.node_name
+
+
+def namespace_of(item: Object) -> str:
+    """An index for mirrors of namespaced objects."""
+    return item.metadata.namespace
+
+
+class NodeSpec(Slim):
+    unschedulable: bool = False
+    provider_id: str = msgspec.field(default="", name="providerID")
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeAddress(Slim, frozen=True):
+    type: str = ""
+    address: str = ""
+
+
+class NodeInfo(Slim, frozen=True):
+    boot_id: str = msgspec.field(default="", name="bootID")
+
+
+class NodeStatus(Slim):
+    conditions: tuple[Condition, ...] = ()
+    addresses: tuple[NodeAddress, ...] = ()
+    node_info: NodeInfo = NodeInfo()
+
+
+class Node(Object):
+    spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
+    status: NodeStatus = msgspec.field(default_factory=NodeStatus)
+
+    @property
+    def cordoned(self) -> bool:
+        return self.spec.unschedulable
+
+    @property
+    def ready(self) -> bool:
+        condition = find_condition(self.status.conditions, "Ready")
+        return condition is not None and condition.status == "True"
+
+    @property
+    def unreachable(self) -> bool:
+        """Its kubelet has stopped reporting, so it will confirm no pod's end."""
+        condition = find_condition(self.status.conditions, "Ready")
+        return condition is not None and condition.status == "Unknown"
+
+    @property
+    def boot_id(self) -> str:
+        return self.status.node_info.boot_id
+
+
+class BudgetSpec(Slim):
+    selector: Selector | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
+
+
+class BudgetStatus(Slim):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+    expected_pods: int = 0
+    disrupted_pods: dict[str, Any] = {}
+    conditions: tuple[Condition, ...] = ()
+
+
+class Budget(Object):
+    """A PodDisruptionBudget."""
+
+    spec: BudgetSpec = msgspec.field(default_factory=BudgetSpec)
+    status: BudgetStatus = msgspec.field(default_factory=BudgetStatus)
+
+    def selects(self, pod: Pod) -> bool:
+        selector = self.spec.selector
+        return selector is not None and pod.namespace == self.namespace and selector.matches(pod.labels)
+
+
+class Strategy(Slim, frozen=True):
+    type: str = ""
+
+
+class TemplateSpec(Slim, frozen=True):
+    node_name: str = ""
+
+
+class Template(Slim, frozen=True):
+    spec: TemplateSpec = TemplateSpec()
+
+
+class WorkloadSpec(Slim):
+    replicas: int | None = None
+    strategy: Strategy = Strategy()
+    template: Template = Template()
+
+
+class WorkloadStatus(Slim):
+    conditions: tuple[Condition, ...] = ()
+
+
+class Workload(Object):
+    """A Deployment, ReplicaSet, StatefulSet, DaemonSet, Job or ReplicationController."""
+
+    spec: WorkloadSpec = msgspec.field(default_factory=WorkloadSpec)
+    status: WorkloadStatus = msgspec.field(default_factory=WorkloadStatus)
+
+
+class ServiceSpec(Slim):
+    selector: dict[str, str] = {}
+
+
+class Service(Object):
+    spec: ServiceSpec = msgspec.field(default_factory=ServiceSpec)
+
+
+class VolumeClaimSpec(Slim):
+    access_modes: tuple[str, ...] = ()
+    volume_name: str = ""
+
+
+class VolumeClaim(Object):
+    spec: VolumeClaimSpec = msgspec.field(default_factory=VolumeClaimSpec)
+
+
+class AttachmentSource(Slim, frozen=True):
+    persistent_volume_name: str = ""
+
+
+class AttachmentSpec(Slim):
+    node_name: str = ""
+    source: AttachmentSource = AttachmentSource()
+
+
+class VolumeAttachment(Object):
+    spec: AttachmentSpec = msgspec.field(default_factory=AttachmentSpec)

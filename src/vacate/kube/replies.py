@@ -1,0 +1,96 @@
+"""Turns refusals and network failures into errors that name the cause."""
+
+import os
+import re
+import ssl
+
+import aiohttp
+import msgspec
+
+from vacate.errors import ApiError, ConfigError, ForbiddenError, NotFoundError, UnreachableError, VacateError
+
+_RBAC = re.compile(r'User ".*" cannot \w+ (resource|path)')
+
+
+class _Cause(msgspec.Struct):
+    reason: str = ""
+    message: str = ""
+
+
+class _Details(msgspec.Struct):
+    kind: str = ""
+    causes: list[_Cause] = []
+
+
+class _Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+    reason: str = ""
+    details: _Details | None = None
+
+
+def api_error(code: int, body: bytes, retry_after: str = "") -> ApiError:
+    """Read a Status, or the plain text that load shedding and gateways send. Code 0 takes the Status's own."""
+    try:
+        status = msgspec.json.decode(body, type=_Status)
+    except (msgspec.DecodeError, ValueError):
+        status = _Status()
+    code, details = code or status.code, status.details or _Details()
+    text = " ".join(body[:200].decode(errors="replace").split())
+    message = status.message or f"the server answered {code}{': ' if text else ''}{text}"
+    error = ApiError
+    if code == 404:
+        error = NotFoundError
+    elif code == 401:
+        error = ForbiddenError
+    elif code == 403 and _RBAC.search(message):  # admission and quotas answer 403 too
+        error, message = ForbiddenError, f"{message}. Ask a cluster administrator for that right"
+    return error(
+        message,
+        code=code,
+        reason=status.reason,
+        kind=details.kind,
+        causes={cause.reason: cause.message for cause in details.causes},
+        retry_after=float(retry_after) if retry_after.isdecimal() else None,
+    )
+
+
+def is_passing(error: VacateError) -> bool:
+    """Whether the same request may well succeed in a moment."""
+    if isinstance(error, ApiError):
+        return error.code in (429, 500, 502, 503, 504)
+    return isinstance(error, UnreachableError)
+
+
+def is_load_shedding(error: VacateError) -> bool:
+    """A 429 from the server's flow control, as opposed to one from a budget or a webhook."""
+    return isinstance(error, ApiError) and error.code == 429 and not error.causes and not is_denial(error)
+
+
+def is_denial(error: ApiError) -> bool:
+    """An admission webhook or policy said no. Each chooses its own status code."""
+    return "denied the request" in str(error) or "denied request" in str(error)
+
+
+def network_error(error: Exception, server: str, proxied: bool) -> VacateError:
+    """Built from the error's parts: aiohttp's own text can hold a proxy's URL, password and all."""
+    inner = getattr(error, "certificate_error", None) or getattr(error, "os_error", None) or error
+    if isinstance(inner, ssl.SSLCertVerificationError):
+        return ConfigError(
+            f"cannot trust the certificate of {server}: {inner.verify_message.rstrip('.')}. "
+            "Check the kubeconfig's certificate-authority and tls-server-name"
+        )
+    if isinstance(inner, ssl.SSLError):
+        cause = f"TLS failed ({inner.reason})"
+    elif isinstance(inner, OSError) and inner.errno:
+        cause = os.strerror(inner.errno) if inner.errno > 0 else str(inner.strerror)
+    elif isinstance(inner, TimeoutError):
+        cause = "no answer in time"
+    elif isinstance(inner, aiohttp.ClientHttpProxyError):
+        cause = f"the proxy answered {inner.status}"
+    elif isinstance(inner, aiohttp.ServerDisconnectedError | aiohttp.ClientPayloadError):
+        cause = "the connection was closed"
+    else:
+        cause = type(inner).__name__
+    route = " through the proxy" if proxied else ""
+    return UnreachableError(f"cannot reach the API server at {server}{route}: {cause}")

@@ -1,0 +1,119 @@
+"""Label selectors: the structured form in objects, and the text form on command lines."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+import msgspec
+
+from vacate.errors import ConfigError
+
+_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_DNS_NAME = re.compile(rf"(?=.{{1,253}}$){_DNS_LABEL}(?:\.{_DNS_LABEL})*")
+_VALUE = re.compile(rf"(?:{_NAME})?")
+_WORD = r"[^\s!=<>(),]"
+_TERM = re.compile(
+    rf"\s*(?:!\s*(?P<absent>{_WORD}+)|(?P<key>{_WORD}+)"
+    rf"(?:\s*(?P<sign>==|!=|=|<|>)\s*(?P<value>{_WORD}*)|\s+(?P<set>in|notin)\s*\((?P<values>[^()]*)\))?)"
+    r"\s*(?:,(?!\s*$)|$)"
+)
+_OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", ">": "Gt", "<": "Lt"}
+_INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
+
+
+class Requirement(msgspec.Struct, frozen=True, gc=False):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if value and len(self.values) == 1:
+                if _INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0]):
+                    difference = int(value) - int(self.values[0])
+                    return difference > 0 if self.operator == "Gt" else difference < 0
+        return False
+
+    def __str__(self) -> str:
+        values = ",".join(self.values)
+        return {
+            "Exists": self.key,
+            "DoesNotExist": f"!{self.key}",
+            "Gt": f"{self.key}>{values}",
+            "Lt": f"{self.key}<{values}",
+        }.get(self.operator, f"{self.key} {self.operator.lower()} ({values})")
+
+
+class Selector(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """Empty, it matches everything. (Where a selector is absent, its owner decides what that means.)"""
+
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            requirement.matches(labels) for requirement in self.match_expressions
+        )
+
+    def mentions(self, key: str) -> bool:
+        return key in self.match_labels or any(item.key == key for item in self.match_expressions)
+
+    def __str__(self) -> str:
+        """The text form, which the API server accepts."""
+        equalities = [f"{key}={value}" for key, value in sorted(self.match_labels.items())]
+        return ",".join([*equalities, *map(str, self.match_expressions)])
+
+
+def is_dns_name(text: str) -> bool:
+    """Whether `text` can name a node, or most other objects."""
+    return _DNS_NAME.fullmatch(text) is not None
+
+
+def is_label_key(text: str) -> bool:
+    prefix, slash, name = text.rpartition("/")
+    return bool(name) and is_label_value(name) and (not slash or is_dns_name(prefix))
+
+
+def is_label_value(text: str) -> bool:
+    return _VALUE.fullmatch(text) is not None
+
+
+@lru_cache(maxsize=256)
+def parse_selector(text: str) -> Selector:
+    """Read what kubectl's `-l` reads: `a=b,c!=d,e in (f,g),!h`."""
+
+    def bad(cause: str) -> ConfigError:
+        return ConfigError(f"bad label selector {text!r}: {cause}. Write it like app=web,tier in (a,b),!canary")
+
+    requirements, position = [], 0
+    while text[position:].strip():
+        term = _TERM.match(text, position)
+        if not term:
+            raise bad(f"cannot read {text[position:].strip()!r}")
+        position = term.end()
+        key = term["absent"] or term["key"]
+        if term["sign"] or term["set"]:
+            listed = term["value"] if term["sign"] else term["values"]
+            values = tuple(value.strip() for value in listed.split(","))
+            requirement = Requirement(key, _OPERATORS[term["sign"] or term["set"]], values)
+        else:
+            requirement = Requirement(key, "DoesNotExist" if term["absent"] else "Exists")
+        if not is_label_key(key):
+            raise bad(f"{key!r} is not a label key")
+        for value in requirement.values:
+            if not is_label_value(value):
+                raise bad(f"{value!r} is not a label value")
+            if requirement.operator in ("Gt", "Lt") and not _INTEGER.fullmatch(value):
+                raise bad("< and > compare whole numbers")
+        requirements.append(requirement)
+    return Selector(match_expressions=tuple(requirements))

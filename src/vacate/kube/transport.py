@@ -1,0 +1,107 @@
+"""One HTTP exchange with the API server: credentials, proxy, TLS and error mapping. No retries."""
+
+import logging
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import aiohttp
+from yarl import URL
+
+from vacate.errors import ConfigError, ForbiddenError
+from vacate.kube.credentials import Credentials
+from vacate.kube.kubeconfig import Endpoint
+from vacate.kube.proxies import proxy_for
+from vacate.kube.replies import api_error, network_error
+
+log = logging.getLogger("vacate.requests")
+_CONNECT_SECONDS = 15
+
+
+class Transport:
+    def __init__(self, endpoint: Endpoint) -> None:
+        cluster = endpoint.cluster
+        self.server = cluster.server
+        try:
+            self._base = str(URL(cluster.server)).rstrip("/")
+        except ValueError:
+            raise ConfigError(f"the server {cluster.server!r} is not a valid URL: correct it") from None
+        self._credentials = Credentials(endpoint)
+        self._routing: dict[str, Any] = {}
+        if cluster.tls_server_name and cluster.server.startswith("https:"):
+            self._routing["server_hostname"] = cluster.tls_server_name
+        self._failures: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError)
+        proxy = proxy_for(cluster, os.environ)
+        self._proxied = proxy is not None
+        # No limit on connections: the client bounds its requests, and watches must not queue behind them.
+        connector: aiohttp.TCPConnector
+        if proxy and proxy.startswith("socks5"):
+            import aiohttp_socks as socks
+
+            url = URL(proxy)
+            connector = socks.ProxyConnector(
+                host=url.host or "", port=url.port or 1080, username=url.user, password=url.password,
+                rdns=True, limit=0,
+            )  # fmt: skip
+            self._failures += (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError, EOFError)
+        else:
+            connector = aiohttp.TCPConnector(limit=0)
+            self._routing["proxy"] = proxy
+        self._session = aiohttp.ClientSession(
+            connector=connector,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={
+                "User-Agent": "vacate",  # also the field manager of what we write
+                "Accept": "application/json",
+                "Accept-Encoding": "identity" if cluster.disable_compression else "gzip",
+            },
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    @asynccontextmanager
+    async def exchange(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str | int],
+        *,
+        seconds: float,
+        body: bytes | None = None,
+        content_type: str = "",
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Yield a 2xx response, which must be read within `seconds`. Anything else raises a VacateError."""
+        given = {key: value for key, value in query.items() if value}
+        target = f"{path}?{urlencode(given, quote_via=quote)}" if given else path
+        renewed = False
+        while True:
+            proof = await self._credentials.current()
+            try:
+                async with self._session.request(
+                    method,
+                    URL(self._base + target, encoded=True),
+                    data=body,
+                    headers=(*proof.headers, ("Content-Type", content_type)) if body else proof.headers,
+                    ssl=proof.tls or True,
+                    timeout=aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS),
+                    allow_redirects=False,
+                    **self._routing,
+                ) as response:
+                    log.debug("%s %s %d", method, target, response.status)
+                    if response.status < 300:
+                        yield response
+                        return
+                    reply = await response.read()
+            except self._failures as error:
+                raise network_error(error, self.server, self._proxied) from None
+            if response.status != 401:
+                raise api_error(response.status, reply, response.headers.get("Retry-After", ""))
+            # The request was not acted on, so it is safe to send once more with fresh credentials.
+            self._credentials.rejected(proof)
+            if renewed:
+                advice = self._credentials.advice
+                raise ForbiddenError(f"{self.server} rejected the credentials (401). {advice}", code=401)
+            renewed = True
