@@ -1,0 +1,68 @@
+"""Sets a scene in a sandbox: creates manifests and waits until their pods run."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from vacate.errors import NotFoundError, VacateError
+from vacate.kube.client import Client
+from vacate.kube.kinds import BETA_BUDGETS, BUDGETS, PODS, Kind
+from vacate.kube.objects import Object
+from vacate.sandbox.manifests import Manifest
+from vacate.tasks import gather
+
+T = TypeVar("T")
+
+
+def kind_of(manifest: Manifest) -> Kind[Object]:
+    singular = manifest["kind"].lower()
+    if singular.endswith("y"):
+        plural = f"{singular[:-1]}ies"
+    else:
+        plural = f"{singular}es" if singular.endswith("s") else f"{singular}s"
+    return Kind(manifest["apiVersion"], plural, Object)
+
+
+async def create(client: Client, *manifests: Manifest, namespace: str = "") -> list[Object]:
+    """Create all at once, in `namespace` unless they are cluster-scoped."""
+
+    async def one(manifest: Manifest) -> Object:
+        try:
+            return await client.create(kind_of(manifest), manifest, namespace)
+        except NotFoundError:
+            if manifest["apiVersion"] != BUDGETS.api_version:
+                raise
+            return await one(manifest | {"apiVersion": BETA_BUDGETS.api_version})
+
+    return await gather(map(one, manifests))
+
+
+async def until(check: Callable[[], Awaitable[T | None]], what: str, seconds: float = 60) -> T:
+    """Ask again and again until `check` returns something true, and return that."""
+    give_up, pause = time.monotonic() + seconds, 0.02
+    while not (result := await check()):
+        if time.monotonic() > give_up:
+            raise VacateError(f"the sandbox waited {seconds:g}s in vain for {what}")
+        await asyncio.sleep(pause := min(pause * 1.5, 0.25))
+    return result
+
+
+async def until_running(client: Client, count: int, namespace: str = "", seconds: float = 120) -> None:
+    """Wait until exactly `count` pods are Ready and every budget has counted its share of them."""
+
+    async def settled() -> bool:
+        healthy = [pod for pod in await client.list(PODS, namespace) if pod.healthy]
+        if len(healthy) != count:
+            return False
+        try:
+            budgets = await client.list(BUDGETS, namespace)
+        except NotFoundError:
+            budgets = await client.list(BETA_BUDGETS, namespace)
+        return all(
+            budget.status.observed_generation == budget.metadata.generation
+            and budget.status.current_healthy == sum(map(budget.selects, healthy))
+            for budget in budgets
+        )
+
+    await until(settled, f"{count} ready pods", seconds)
