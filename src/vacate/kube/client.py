@@ -114,7 +114,12 @@ class Client:
                 self.before_write()
             try:
                 async with self._transport.exchange(
-                    method, path, query or {}, seconds=self._request_seconds, body=data, content_type=content_type
+                    method,
+                    path,
+                    query or {},
+                    seconds=self._request_seconds,
+                    body=data,
+                    content_type=content_type,
                 ) as response:
                     reply = await response.read()
             except ApiError as error:

@@ -18,7 +18,7 @@ U = TypeVar("U", bound=objects.Object)
 class Kind(Generic[T]):
     api_version: str
     plural: str
-    type: type[T]
+    shape: type[T]
     # For custom resources: makes a stand-in for one that does not decode, so that it cannot stop the others.
     salvage: Callable[[objects.Meta, str], T] | None = None
 
@@ -28,13 +28,13 @@ class Kind(Generic[T]):
         tail = "".join(f"/{_segment(part)}" for part in (name, subresource) if part)
         return f"{root}/{self.api_version}{scope}/{self.plural}{tail}"
 
-    def decoded_as(self, shape: "type[U]") -> "Kind[U]":
+    def decoded_as(self, shape: type[U]) -> "Kind[U]":
         """The same objects, with other fields kept."""
         return Kind(self.api_version, self.plural, shape)
 
     def decode(self, data: bytes | msgspec.Raw) -> T:
         try:
-            return msgspec.json.decode(data, type=self.type)
+            return msgspec.json.decode(data, type=self.shape)
         except msgspec.DecodeError as error:
             if self.salvage and isinstance(error, msgspec.ValidationError):
                 return self.salvage(msgspec.json.decode(data, type=objects.Object).metadata, str(error))

@@ -145,9 +145,7 @@ def load_endpoint(options: ConnectOptions, environ: Mapping[str, str] = os.envir
         users = {
             name: _anchor_user(entry.user, folder) for name, entry in _by_name(file.users, "user", path).items()
         } | users
-        contexts = {
-            name: entry.context for name, entry in _by_name(file.contexts, "context", path).items()
-        } | contexts
+        contexts = {name: entry.context for name, entry in _by_name(file.contexts, "context", path).items()} | contexts
 
     context = _pick(contexts, options.context or current, "context") or _Context()
     cluster = _pick(clusters, options.cluster, "cluster") or clusters.get(context.cluster, ClusterEntry())
@@ -246,9 +244,7 @@ def _validate(cluster: ClusterEntry, user: UserEntry) -> None:
             cluster.certificate_authority and cluster.certificate_authority_data
         ),
         "a certificate authority and insecure-skip-tls-verify": authority and cluster.insecure_skip_tls_verify,
-        "client-certificate and client-certificate-data": (
-            user.client_certificate and user.client_certificate_data
-        ),
+        "client-certificate and client-certificate-data": (user.client_certificate and user.client_certificate_data),
         "client-key and client-key-data": user.client_key and user.client_key_data,
         "a token and a username or password": user.token and (user.username or user.password),
         "exec and auth-provider": user.exec and user.auth_provider,
@@ -256,9 +252,7 @@ def _validate(cluster: ClusterEntry, user: UserEntry) -> None:
     for pair, both in exclusive.items():
         if both:
             raise ConfigError(f"the connection settings give both {pair}: keep one")
-    if (user.client_certificate or user.client_certificate_data) and not (
-        user.client_key or user.client_key_data
-    ):
+    if (user.client_certificate or user.client_certificate_data) and not (user.client_key or user.client_key_data):
         raise ConfigError("a client certificate needs its key: set client-key or client-key-data")
     if (user.as_uid or user.as_groups or user.as_user_extra) and not user.as_user:
         raise ConfigError("impersonating a UID or a group needs a user too: pass --as")

@@ -140,9 +140,7 @@ class Mirror(Generic[T]):
                 self._poll_until = time.monotonic() + _WATCH_AGAIN_SECONDS
                 return
             except VacateError as error:
-                if isinstance(error, ApiError) and (
-                    error.code == 410 or "ResourceVersionTooLarge" in error.causes
-                ):
+                if isinstance(error, ApiError) and (error.code == 410 or "ResourceVersionTooLarge" in error.causes):
                     await asyncio.sleep(0.05)
                     return
                 if not is_passing(error):

@@ -17,7 +17,11 @@ class Slim(msgspec.Struct, rename="camel", gc=False):
     """Decoded JSON holds no cycles, so the garbage collector need not walk a cluster's worth of it."""
 
 
-class Owner(Slim, frozen=True):
+class Value(msgspec.Struct, rename="camel", gc=False, frozen=True):
+    """A small part of an object that can be compared, hashed and shared."""
+
+
+class Owner(Value, frozen=True):
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -85,7 +89,7 @@ class Object(Slim):
         return None
 
 
-class Condition(Slim, frozen=True):
+class Condition(Value, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -100,7 +104,7 @@ def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | 
     return None
 
 
-class Taint(Slim, frozen=True):
+class Taint(Value, frozen=True):
     key: str = ""
     value: str = ""
     effect: str = ""
@@ -109,7 +113,7 @@ class Taint(Slim, frozen=True):
 CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
-class Toleration(Slim, frozen=True):
+class Toleration(Value, frozen=True):
     key: str = ""
     operator: str = "Equal"
     value: str = ""
@@ -123,15 +127,15 @@ class Toleration(Slim, frozen=True):
         )
 
 
-class Present(Slim, frozen=True):
+class Present(Value, frozen=True):
     """A part of an object of which only the presence matters."""
 
 
-class ClaimSource(Slim, frozen=True):
+class ClaimSource(Value, frozen=True):
     claim_name: str = ""
 
 
-class Volume(Slim, frozen=True):
+class Volume(Value, frozen=True):
     name: str = ""
     empty_dir: Present | None = None
     persistent_volume_claim: ClaimSource | None = None
@@ -146,7 +150,7 @@ class Container(Slim):
     resources: Resources | None = None
 
 
-class PodClaim(Slim, frozen=True):
+class PodClaim(Value, frozen=True):
     """A ResourceClaim that a pod uses, as its spec or its status names it."""
 
     name: str = ""
@@ -189,7 +193,7 @@ class PodSpec(Slim):
         self.volumes = tuple(v for v in self.volumes if v.empty_dir or v.persistent_volume_claim or v.ephemeral)
 
 
-class PodCondition(Slim, frozen=True):
+class PodCondition(Value, frozen=True):
     type: str = ""
     status: str = ""
     message: str = ""
@@ -260,12 +264,12 @@ class NodeSpec(Slim):
     taints: tuple[Taint, ...] = ()
 
 
-class NodeAddress(Slim, frozen=True):
+class NodeAddress(Value, frozen=True):
     type: str = ""
     address: str = ""
 
 
-class NodeInfo(Slim, frozen=True):
+class NodeInfo(Value, frozen=True):
     boot_id: str = msgspec.field(default="", name="bootID")
 
 
@@ -327,15 +331,15 @@ class Budget(Object):
         return selector is not None and pod.namespace == self.namespace and selector.matches(pod.labels)
 
 
-class Strategy(Slim, frozen=True):
+class Strategy(Value, frozen=True):
     type: str = ""
 
 
-class TemplateSpec(Slim, frozen=True):
+class TemplateSpec(Value, frozen=True):
     node_name: str = ""
 
 
-class Template(Slim, frozen=True):
+class Template(Value, frozen=True):
     spec: TemplateSpec = TemplateSpec()
 
 
@@ -373,7 +377,7 @@ class VolumeClaim(Object):
     spec: VolumeClaimSpec = msgspec.field(default_factory=VolumeClaimSpec)
 
 
-class AttachmentSource(Slim, frozen=True):
+class AttachmentSource(Value, frozen=True):
     persistent_volume_name: str = ""
 
 

@@ -45,7 +45,12 @@ class Transport:
                 host=url.host or "", port=url.port or 1080, username=url.user, password=url.password,
                 rdns=True, limit=0,
             )  # fmt: skip
-            self._failures += (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError, EOFError)
+            self._failures += (
+                socks.ProxyError,
+                socks.ProxyConnectionError,
+                socks.ProxyTimeoutError,
+                EOFError,
+            )
         else:
             connector = aiohttp.TCPConnector(limit=0)
             self._routing["proxy"] = proxy

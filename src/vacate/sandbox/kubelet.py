@@ -89,9 +89,7 @@ class Kubelets:
         if planned := self._planned.pop(uid, None):
             planned[1].cancel()
 
-    def _plan(
-        self, uid: str, plan: tuple[str, float | None], act: Callable[[str], Coroutine[Any, Any, None]]
-    ) -> None:
+    def _plan(self, uid: str, plan: tuple[str, float | None], act: Callable[[str], Coroutine[Any, Any, None]]) -> None:
         if uid in self._planned and self._planned[uid][0] == plan:
             return
         self._cancel(uid)
@@ -113,7 +111,10 @@ class Kubelets:
         if step == "finish":
             phase = "Succeeded" if _setting(pod, "exit-code", "0") == "0" else "Failed"
         ready = "True" if step == "ready" else "False"
-        status = {"phase": phase, "conditions": [_condition("Ready", ready), _condition("ContainersReady", ready)]}
+        status = {
+            "phase": phase,
+            "conditions": [_condition("Ready", ready), _condition("ContainersReady", ready)],
+        }
         patch = {"metadata": {"uid": pod.uid}, "status": status}
         await self._client.patch(PODS, pod.name, patch, pod.namespace, subresource="status", style=STRATEGIC)
 

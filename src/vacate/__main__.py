@@ -1,0 +1,3 @@
+from vacate.cli import main
+
+main()

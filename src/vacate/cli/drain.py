@@ -1,0 +1,122 @@
+"""`vacate drain`."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import click
+
+from vacate.cli.connection import connect_options, connection_flags, ignored_namespace, run
+from vacate.cli.drain_flags import drain_flags, drain_options
+from vacate.cli.flags import INTEGER, Command, flag
+from vacate.cli.lines import PlainLines, json_line
+from vacate.cli.output import on_terminal, say, say_error, say_warning
+from vacate.cli.targets import node_names, target_flags, uncordon_command
+from vacate.drain.events import Event, OnEvent
+from vacate.drain.operations import drain_nodes
+from vacate.drain.options import DrainOptions
+from vacate.drain.scene import Engine
+from vacate.errors import VacateError
+from vacate.kube.client import Client
+from vacate.kube.kubeconfig import ConnectOptions
+from vacate.text import counted, name_some
+
+
+@click.command(cls=Command)
+@target_flags
+@flag("--parallel", type=INTEGER, default=1, help="Drain this many nodes at a time (default 1).")
+@flag("-o", "--output", type=click.Choice(["json"]), metavar="json", help="Print one JSON event per line.")
+@drain_flags
+@connection_flags
+@ignored_namespace
+def drain(nodes: tuple[str, ...], selector: str, parallel: int, output: str | None, **flags: Any) -> int:
+    """Cordon nodes and evict their pods, as `kubectl drain` does.
+
+    \b
+      vacate drain worker-1 --ignore-daemonsets
+      vacate drain -l pool=old --parallel 3 --ignore-daemonsets --timeout 10m
+    """
+    names, options = node_names(nodes), drain_options(flags)
+    return run(drain_and_report(connect_options(flags), names, selector, options, parallel, bool(output)))
+
+
+async def drain_and_report(
+    connection: ConnectOptions,
+    names: Sequence[str],
+    selector: str,
+    options: DrainOptions,
+    parallel: int = 1,
+    as_json: bool = False,
+) -> int:
+    tally = _Tally(connection, options)
+    try:
+        with _renderer(options, as_json) as show:
+
+            def on_event(event: Event) -> None:
+                tally.count(event)
+                show(event)
+
+            async with Client(connection) as client:
+                outcomes = await drain_nodes(Engine(client), names, selector, options, parallel, on_event)
+    except VacateError as error:
+        say_error(str(error))
+        tally.summarise()
+        return 1
+    except BaseException:
+        tally.summarise()
+        raise
+    if not outcomes:
+        say_warning(f"no node matches {selector}")
+    if tally.failures:
+        tally.summarise()
+    return 1 if tally.failures else 0
+
+
+def _renderer(options: DrainOptions, as_json: bool) -> AbstractContextManager[OnEvent]:
+    if as_json:
+        return nullcontext(json_line)
+    if options.dry_run != "none" or not on_terminal():
+        return nullcontext(PlainLines(options.dry_run))
+    from vacate.cli.live import LiveView
+
+    return LiveView()
+
+
+class _Tally:
+    """What has been done so far, for the last words of a drain that did not finish."""
+
+    def __init__(self, connection: ConnectOptions, options: DrainOptions) -> None:
+        self._connection, self._dry = connection, options.dry_run != "none"
+        self._cordoned: dict[str, bool] = {}  # whether this run did it
+        self._drained: set[str] = set()
+        self._removed = 0
+        self._began = False
+        self.failures: dict[str, str] = {}
+
+    def count(self, event: Event) -> None:
+        self._began = True
+        if event.type == "cordoned":
+            self._cordoned[event.node] = event.code != "Already"
+        elif event.type == "uncordoned" or event.code in ("Uncordoned", "NodeDeleted"):
+            self._cordoned.pop(event.node, None)
+        elif event.type in ("evicted", "deleted"):
+            self._removed += 1
+        elif event.type == "drained":
+            self._drained.add(event.node)
+        elif event.type == "failed":
+            self.failures[event.node] = event.message
+
+    def summarise(self) -> None:
+        for node, message in self.failures.items():
+            say_error(f'unable to drain node "{node}" due to error: {message}')
+        if self._dry or not self._began:
+            return
+        done = [f"{counted(self._removed, 'pod')} removed"]
+        if self._drained:
+            done.append(f"drained: {name_some(self._drained, 20)}")
+        if self._cordoned:
+            done.append(f"still cordoned: {name_some(self._cordoned, 20)}")
+        say(f"So far: {'; '.join(done)}. Run the command again to continue.", sys.stderr)
+        if self._cordoned:
+            say(f"To undo: {uncordon_command(sorted(self._cordoned), self._connection)}", sys.stderr)

@@ -1,0 +1,66 @@
+"""The flags that `drain`, `plan` and `roll` share."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from vacate.cli.flags import DURATION, INTEGER, combine, flag, switch
+from vacate.cli.targets import dry_run_flag
+from vacate.drain.options import DrainOptions
+
+_selectors = partial(flag, multiple=True, metavar="SELECTOR")
+_OUTAGE, _STUCK = "Avoid an outage", "When a drain does not end"
+
+drain_flags = combine(
+    switch("--ignore-daemonsets", help="Leave DaemonSet pods in place instead of refusing."),
+    switch("--delete-emptydir-data", help="Evict pods with emptyDir volumes, whose data is lost."),
+    switch("--delete-local-data", hidden=True),
+    switch("--force", help="Evict pods that no controller would recreate."),
+    flag("--timeout", type=DURATION, default=0, help="Give up on a node after this long, such as 5m."),
+    flag("--grace-period", type=INTEGER, default=-1, help="Seconds for each pod to stop; by default its own."),
+    flag("--pod-selector", metavar="SELECTOR", help="Remove only the pods with these labels."),
+    flag("--reason", help="Why; recorded on the node with the cordon."),
+    dry_run_flag,
+    switch("--surge", group=_OUTAGE, help="Start a Deployment's replacement first where it has no pod to spare."),
+    switch(
+        "--wait-for-replacements",
+        group=_OUTAGE,
+        help="Move a workload without a budget one pod at a time; end when the replacements are Ready.",
+    ),
+    flag(
+        "--order",
+        group=_OUTAGE,
+        type=click.Choice(["none", "priority"]),
+        default="none",
+        metavar="priority",
+        help="Remove system-critical pods after the others have gone.",
+    ),
+    _selectors("--last", group=_OUTAGE, help="Remove these pods after the others. Each use adds a later tier."),
+    _selectors("--wait-for", group=_OUTAGE, help="Let these pods finish instead of evicting them. Repeatable."),
+    switch("--wait-for-jobs", group=_OUTAGE, help="Let the pods of Jobs finish."),
+    _selectors("--skip", group=_OUTAGE, help="Leave these pods in place. Repeatable."),
+    switch("--wait-for-volumes", group=_OUTAGE, help="End only when the evicted pods' volumes are detached."),
+    switch("--uncordon-on-failure", group=_STUCK, help="Give a node back if its drain fails or is interrupted."),
+    switch("--retry-denied", group=_STUCK, help="Keep trying when a webhook denies an eviction."),
+    flag(
+        "--skip-wait-for-delete-timeout",
+        group=_STUCK,
+        type=INTEGER,
+        default=0,
+        help="Leave a pod whose deletion is this many seconds overdue.",
+    ),
+    flag(
+        "--delete-after",
+        group=_STUCK,
+        type=DURATION,
+        help="Delete a pod whose eviction is still refused after this long. Breaks its budget.",
+    ),
+    switch("--disable-eviction", group=_STUCK, help="Delete pods instead of evicting them. Breaks budgets."),
+)
+
+
+def drain_options(flags: dict[str, Any]) -> DrainOptions:
+    """Take the drain flags out of a command's keywords."""
+    flags["delete_emptydir_data"] |= flags.pop("delete_local_data")
+    return DrainOptions(**{name: flags.pop(name) for name in DrainOptions.__struct_fields__})

@@ -1,0 +1,51 @@
+"""Renders events for a pipe: kubectl's plain lines, or JSON."""
+
+import asyncio
+import sys
+
+import msgspec
+
+from vacate.cli.output import say, say_warning, write
+from vacate.drain.events import Event
+
+_SUFFIXES = {"none": "", "client": " (dry run)", "server": " (server dry run)"}
+# Most pods stop, or get their turn, within a moment. Only a wait that lasts is worth a line.
+_BRIEF = ("Stopping", "BudgetTurn")
+_BRIEF_SECONDS = 1.0
+
+
+def json_line(event: msgspec.Struct) -> None:
+    write(msgspec.json.encode(event).decode())
+
+
+class PlainLines:
+    """kubectl's lines go to stdout. Reasons and warnings go to stderr. Failures are left to the summary."""
+
+    def __init__(self, dry_run: str = "none") -> None:
+        self._suffix = _SUFFIXES[dry_run]
+        self._delayed: dict[tuple[str, str], asyncio.TimerHandle] = {}
+
+    def __call__(self, event: Event) -> None:
+        if delayed := self._delayed.pop((event.node, event.pod), None):
+            delayed.cancel()
+        match event.type:
+            case "cordoned" | "uncordoned" | "drained":
+                already = "already " if event.code == "Already" else ""
+                say(f"node/{event.node} {already}{event.type}{self._suffix}")
+            case "evicting" | "surging":
+                say(f"{event.type} pod {event.pod}{self._suffix}")
+            case "deleting" if event.message:
+                say(f"deleting pod {event.pod} ({event.message}){self._suffix}")
+            case "evicted" | "deleted" | "finished":
+                say(f"pod/{event.pod.partition('/')[2]} {event.type}")
+            case "warning":
+                say_warning(event.message)
+            case "skipped" if event.code not in ("DaemonSetPod", "MirrorPod"):
+                say(f"leaving pod {event.pod}: {event.message}", sys.stderr)
+            case "waiting":
+                line = f"waiting for {f'pod {event.pod}' if event.pod else f'node/{event.node}'}: {event.message}"
+                if event.code in _BRIEF:
+                    timer = asyncio.get_running_loop().call_later(_BRIEF_SECONDS, say, line, sys.stderr)
+                    self._delayed[event.node, event.pod] = timer
+                else:
+                    say(line, sys.stderr)

@@ -1,0 +1,90 @@
+"""What the API server will make of an eviction under a PodDisruptionBudget, and how to say why. Pure."""
+
+from collections.abc import Iterable, Sequence
+
+from vacate.drain.events import Wait
+from vacate.kube.objects import Budget, Pod, find_condition
+from vacate.text import name_some
+
+
+def budgets_of(pod: Pod, budgets: Iterable[Budget]) -> list[Budget]:
+    """The budgets that an eviction of this pod is checked against. More than one refuses it for good."""
+    if pod.terminating or pod.finished or pod.status.phase == "Pending":
+        return []
+    return [budget for budget in budgets if budget.selects(pod)]
+
+
+def needs_room(pod: Pod, budget: Budget) -> bool:
+    """Whether evicting the pod spends one of the budget's allowed disruptions."""
+    if pod.ready:
+        return True
+    status = budget.status
+    healthy = status.current_healthy >= status.desired_healthy > 0
+    return not healthy and budget.spec.unhealthy_pod_eviction_policy != "AlwaysAllow"
+
+
+def is_stale(budget: Budget) -> bool:
+    return budget.status.observed_generation < budget.metadata.generation
+
+
+def room(budget: Budget) -> int:
+    return 0 if is_stale(budget) else max(0, budget.status.disruptions_allowed)
+
+
+def sync_failure(budget: Budget) -> str:
+    """Why the disruption controller cannot count the budget's pods, if it cannot."""
+    condition = find_condition(budget.status.conditions, "DisruptionAllowed")
+    return (condition.message or "no cause given") if condition and condition.reason == "SyncFailed" else ""
+
+
+def never_allows(budget: Budget) -> bool:
+    """Whether it would refuse every ready pod even with all its pods healthy."""
+    status = budget.status
+    if sync_failure(budget):
+        return True
+    if is_stale(budget) or status.disruptions_allowed > 0:
+        return False
+    # Pods without a controller count as healthy but not as expected.
+    return status.expected_pods == 0 or max(status.expected_pods, status.current_healthy) <= status.desired_healthy
+
+
+def explain(budget: Budget, unhealthy: Sequence[Pod] = ()) -> Wait:
+    """Why the budget has no room. `unhealthy` are those of its pods that are not Ready, if known."""
+    status, spec, name = budget.status, budget.spec, f"budget {budget.key}"
+    if failure := sync_failure(budget):
+        fix = "Give it a whole number as minAvailable, or select only pods whose controller has a scale"
+        return Wait("BudgetNeverAllows", f"{name} cannot be computed ({failure})", fix)
+    if is_stale(budget):
+        fix = "If this lasts, check that kube-controller-manager is running"
+        return Wait("BudgetPending", f"{name} has not been processed by its controller yet", fix)
+    counts = f"of {status.expected_pods} healthy, needs {status.desired_healthy}"
+    if never_allows(budget):
+        if spec.min_available is None and spec.max_unavailable is None:
+            rule = "it sets neither minAvailable nor maxUnavailable"
+        elif status.expected_pods == 0:
+            rule = "none of its pods has a controller with a scale"
+        elif spec.max_unavailable is None:
+            rule = f"minAvailable: {spec.min_available}"
+        else:
+            rule = f"maxUnavailable: {spec.max_unavailable}"
+        fix = "Relax the budget, add a replica, or pass --surge (for a Deployment)"
+        return Wait(
+            "BudgetNeverAllows", f"{name} never allows a disruption ({rule}; {status.current_healthy} {counts})", fix
+        )
+    # An eviction takes the room at once, but the count of healthy pods follows only later.
+    healthy = min(status.current_healthy, status.desired_healthy + status.disruptions_allowed)
+    message = f"{name} allows no disruption ({healthy} {counts})"
+    if unhealthy:
+        message += f"; not ready: {name_some((pod.name for pod in unhealthy), 3)}"
+    if cause := min((pod.unschedulable for pod in unhealthy if pod.unschedulable), default=""):
+        return Wait("BudgetExhausted", f"{message}, with nowhere to go ({cause.split('. ')[0]})", "Add room")
+    return Wait("BudgetExhausted", message, "Get its other pods Ready, or relax the budget")
+
+
+def overlapping(budgets: Sequence[Budget]) -> Wait:
+    names = f" ({name_some(budget.key for budget in budgets)})" if len(budgets) > 1 else ""
+    return Wait(
+        "OverlappingBudgets",
+        f"more than one PodDisruptionBudget selects it{names}, and Kubernetes evicts no such pod",
+        "Change their selectors so that only one does",
+    )

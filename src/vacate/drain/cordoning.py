@@ -1,0 +1,33 @@
+"""Cordons and uncordons on a user's order. Apart from the drain, so that these commands load little."""
+
+from contextlib import suppress
+
+from vacate.drain.events import OnEvent, Reporter
+from vacate.drain.nodes import change_node, hold
+from vacate.drain.options import DryRun
+from vacate.drain.record import Holder, uncordon_patch
+from vacate.drain.surge import undo_surges
+from vacate.errors import ForbiddenError
+from vacate.kube.client import Client
+from vacate.kube.objects import Node
+
+
+async def cordon(client: Client, node: Node, holder: Holder, dry_run: DryRun, on_event: OnEvent | None) -> Node:
+    try:
+        held = await hold(client, node, holder, dry_run)
+    except ForbiddenError:
+        if not node.cordoned:
+            raise
+        held = node  # kubectl needs no right to patch a node that is cordoned already
+    Reporter(node.name, on_event)("cordoned", code="Already" if node.cordoned else "")
+    return held
+
+
+async def uncordon(client: Client, node: Node, dry_run: DryRun, on_event: OnEvent | None) -> None:
+    """The user's own order: it lifts the cordon whoever holds it, and undoes an abandoned surge."""
+    report = Reporter(node.name, on_event)
+    await change_node(client, node, uncordon_patch, dry_run)
+    report("uncordoned", code="" if node.cordoned else "Already")
+    if dry_run == "none":
+        with suppress(ForbiddenError):  # whoever may not list pods has no surge to undo
+            await undo_surges(client, node.name, report)

@@ -1,0 +1,64 @@
+"""One pod's way off its node, from its turn to its end."""
+
+from vacate.drain.classify import GIVEN_UP, Verdict, given_up_at, tier
+from vacate.drain.events import Wait
+from vacate.drain.handover import handover
+from vacate.drain.removal import Removal
+from vacate.drain.scene import Leaver, Scene, StuckError
+from vacate.drain.waits import OVERDUE_AFTER, why_still_there
+from vacate.durations import utcnow
+from vacate.kube.objects import Pod
+
+
+class Departure(Leaver):
+    def __init__(self, scene: Scene, pod: Pod, verdict: Verdict, comeback: int) -> None:
+        super().__init__(pod, scene.report)
+        self._scene, self.verdict, self.tier = scene, verdict, tier(pod, scene.options)
+        self.comeback = comeback  # how often its workload has returned to the node before it
+        self.started = False
+        self.done = False
+        self.stuck: StuckError | None = None
+
+    async def run(self) -> None:
+        try:
+            if self.verdict.action == "wait":
+                await self._until_finished()
+            else:
+                await self._remove()
+        except StuckError as stuck:
+            self.stuck, self.wait = stuck, stuck.wait
+            self.report("stuck", self.pod.key, stuck.wait.code, str(stuck.wait))
+        self.done = True
+
+    async def _until_finished(self) -> None:
+        while not (self.gone or self.pod.finished):
+            self.waits(Wait("Finishing", "it is left to finish", "Allow more time, or evict it instead"))
+            await self.changed.wait()
+        self.verdict = Verdict("skip", "Finished", "has finished")
+        self.report("finished", self.pod.key)
+
+    async def _remove(self) -> None:
+        scene = self._scene
+        async with handover(scene, self) as accepted:
+            removal = Removal(scene, self)
+            how = await (removal.delete() if self.verdict.action == "delete" else removal.evict())
+            accepted()
+            if scene.options.dry_run != "none":
+                return
+            if await self._until_gone():
+                self.report(how, self.pod.key)
+            else:
+                self.verdict = GIVEN_UP
+                self.report("skipped", self.pod.key, GIVEN_UP.code, GIVEN_UP.reason)
+
+    async def _until_gone(self) -> bool:
+        """False if the user's --skip-wait-for-delete-timeout gave up on it."""
+        while not self.gone:
+            now, due = utcnow(), self.pod.metadata.deletion_timestamp
+            give_up = given_up_at(self.pod, self._scene.options)
+            if give_up and now >= give_up:
+                return False
+            self.waits(why_still_there(self.pod, self._scene.node, now))
+            moments = [moment for moment in (give_up, due and due + OVERDUE_AFTER) if moment and moment > now]
+            await self.changed.wait((min(moments) - now).total_seconds() if moments else None)
+        return True

@@ -1,0 +1,72 @@
+"""What a drain reports as it goes, and what it returns."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from vacate.durations import utcnow
+
+EventType = Literal[
+    "cordoned",  # code `Already` if it was so before
+    "uncordoned",  # likewise
+    "draining",  # the node's pods passed the checks
+    "warning",
+    "queued",  # the pod is to leave
+    "skipped",  # the pod stays; code says why
+    "surging",
+    "evicting",
+    "deleting",
+    "waiting",  # of a pod, or without one of the node; sent when the reason changes
+    "resumed",  # the node's wait is over
+    "evicted",
+    "deleted",
+    "replaced",  # with wait_for_replacements: its replacement is Ready
+    "finished",  # a pod that was waited for has ended
+    "stuck",  # the pod cannot be removed
+    "drained",
+    "failed",
+]
+
+
+class Event(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One step of progress. `code` is for programs, `message` for people. New types and codes may appear."""
+
+    time: datetime
+    type: EventType
+    node: str
+    pod: str = ""  # namespace/name
+    code: str = ""
+    message: str = ""
+
+
+OnEvent = Callable[[Event], None]
+
+
+class Wait(msgspec.Struct, frozen=True):
+    """A named reason for not being done yet, and the way out if it lasts."""
+
+    code: str
+    message: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.message}. {self.fix}" if self.fix else self.message
+
+
+class DrainResult(msgspec.Struct, frozen=True):
+    node: str
+    removed: tuple[str, ...]  # namespace/name of the pods that left (in a dry run: would leave)
+    left: dict[str, str]  # the pods that stay, each with the reason
+
+
+class Reporter:
+    """Sends one node's events."""
+
+    def __init__(self, node: str, on_event: OnEvent | None) -> None:
+        self._node, self._on_event = node, on_event
+
+    def __call__(self, kind: EventType, pod: str = "", code: str = "", message: str = "") -> None:
+        if self._on_event:
+            self._on_event(Event(utcnow(), kind, self._node, pod, code, message))

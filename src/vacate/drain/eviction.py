@@ -1,0 +1,88 @@
+"""The eviction request, and what each of its replies means."""
+
+import asyncio
+from typing import Any, Literal
+
+import msgspec
+
+from vacate.errors import ApiError, ForbiddenError, VacateError
+from vacate.kube.client import Client
+from vacate.kube.kinds import PODS, unreadable
+from vacate.kube.objects import Pod
+from vacate.kube.replies import is_denial, is_load_shedding, is_passing
+
+Outcome = Literal[
+    "accepted",
+    "gone",
+    "budget",  # no room
+    "overlap",  # more than one budget: permanent
+    "namespace",  # its namespace is being deleted, which removes it anyway
+    "postponed",  # a webhook said 429: try again
+    "denied",  # a webhook or policy said no
+    "shed",  # the server did nothing
+    "unsure",  # the server may or may not have evicted it
+    "failed",
+]
+
+
+def outcome_of(error: VacateError) -> Outcome:
+    """Go by the Status body: one code has several meanings."""
+    if not isinstance(error, ApiError):
+        return "unsure" if is_passing(error) else "failed"
+    if is_denial(error):
+        return "postponed" if error.code == 429 else "denied"
+    if is_load_shedding(error):
+        return "shed"
+    if "NamespaceTerminating" in error.causes:
+        return "namespace"
+    if error.code == 429:
+        return "budget"
+    if error.code == 404 and error.reason == "NotFound":
+        return "gone"
+    if error.code == 409:
+        # About the pod: its UID differs, so ours is gone. Otherwise writers collided on the budget.
+        return "gone" if error.kind in ("Pod", "pods") and "UID" in str(error) else "unsure"
+    if "more than one PodDisruptionBudget" in str(error):
+        return "overlap"
+    if error.code == 403 and not isinstance(error, ForbiddenError) and "DisruptedPods" in str(error):
+        return "budget"  # too many evictions that its controller has yet to confirm
+    return "unsure" if is_passing(error) else "failed"
+
+
+class _Resource(msgspec.Struct):
+    name: str
+    group: str = ""
+    version: str = ""
+
+
+class _Discovery(msgspec.Struct):
+    resources: list[_Resource]
+
+
+class Evictor:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._version: str | None = None
+        self._discovering = asyncio.Lock()
+
+    async def available(self) -> bool:
+        """Whether the server has an eviction API. Asked once."""
+        async with self._discovering:
+            if self._version is None:
+                try:
+                    found = msgspec.json.decode(await self._client.request("GET", "/api/v1"), type=_Discovery)
+                except msgspec.DecodeError as error:
+                    raise unreadable("its API", error) from None
+                versions = (f"{r.group}/{r.version}" for r in found.resources if r.name == "pods/eviction")
+                self._version = next(versions, "")
+        return bool(self._version)
+
+    async def evict(self, pod: Pod, options: dict[str, Any]) -> None:
+        """Send it once. A budget is spent before the UID is compared, so it must never be resent blindly."""
+        body = {
+            "apiVersion": self._version,
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": options | {"preconditions": {"uid": pod.uid}},
+        }
+        await self._client.send("POST", PODS.path(pod.namespace, pod.name, "eviction"), body)

@@ -1,0 +1,107 @@
+"""Starts and undoes a surge.
+
+One patch takes the pod out of its ReplicaSet, which then starts a replacement, and records how to put it
+back. Its Service and budget still count it. The Deployment becomes its owner, so that no stray ReplicaSet
+adopts it and it does not outlive the Deployment. `replicas` is never touched.
+"""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import msgspec
+
+from vacate.drain.events import Reporter
+from vacate.drain.workloads import TEMPLATE_HASH, WorkloadId, services_of, surge_obstacle
+from vacate.errors import ApiError
+from vacate.kube.client import Client
+from vacate.kube.kinds import DEPLOYMENTS, PODS, SERVICES, VOLUME_CLAIMS
+from vacate.kube.objects import Budget, Owner, Pod
+from vacate.tasks import gather
+
+SURGED = "vacate.dev/surged"  # a label, by which the pod is found again
+SURGE_RECORD = "vacate.dev/surge"
+_DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+
+
+class SurgeRecord(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    version: int = 1
+    template_hash: str
+    owners: tuple[Owner, ...]
+    # The newest pods that the ReplicaSet had, by the server's clock. Any newer one is a replacement.
+    newest: datetime | None
+    newest_pods: tuple[str, ...]
+
+    def replacements(self, pods: Iterable[Pod]) -> list[Pod]:
+        return [
+            pod
+            for pod in pods
+            if pod.controller in self.owners
+            and not pod.terminating
+            and pod.name not in self.newest_pods
+            and (created := pod.metadata.creation_timestamp)
+            and (self.newest is None or created >= self.newest)
+        ]
+
+
+def surge_record(pod: Pod) -> SurgeRecord | None:
+    try:
+        return msgspec.json.decode(pod.annotations[SURGE_RECORD], type=SurgeRecord)
+    except (KeyError, msgspec.DecodeError):
+        return None
+
+
+async def start_surge(
+    client: Client, pod: Pod, workload: WorkloadId, siblings: Sequence[Pod], budgets: Sequence[Budget]
+) -> str:
+    """Return why the pod cannot surge, or "" once it has (or has gone)."""
+    deployment = await client.find(DEPLOYMENTS, workload.name, pod.namespace)
+    if deployment is None or deployment.terminating:
+        return "its Deployment is gone"
+    services = services_of(pod, await client.list(SERVICES, pod.namespace))
+    claims = await gather(client.find(VOLUME_CLAIMS, name, pod.namespace) for name in pod.claims)
+    if obstacle := surge_obstacle(deployment, budgets, services, filter(None, claims)):
+        return obstacle
+    created = {item.name: when for item in siblings if (when := item.metadata.creation_timestamp)}
+    newest = max(created.values(), default=None)
+    record = SurgeRecord(
+        template_hash=pod.labels[TEMPLATE_HASH],
+        owners=pod.metadata.owner_references,
+        newest=newest,
+        newest_pods=tuple(sorted(name for name, when in created.items() if when == newest)),
+    )
+    owner = Owner("apps/v1", "Deployment", deployment.name, deployment.uid, controller=True)
+    await _patch(
+        client,
+        pod,
+        labels={TEMPLATE_HASH: None, SURGED: "true"},
+        annotations={SURGE_RECORD: msgspec.json.encode(record).decode()},
+        ownerReferences=[owner, *(item for item in record.owners if not item.controller)],
+    )
+    return ""
+
+
+async def undo_surges(client: Client, node: str, report: Reporter) -> None:
+    """Put every surged pod on the node back into its ReplicaSet."""
+    for pod in await client.list(PODS, labels=SURGED, fields=f"spec.nodeName={node}"):
+        if pod.terminating or not (record := surge_record(pod)):
+            continue
+        # The ReplicaSet will have one pod too many. Make sure that it drops the replacement, not a sibling.
+        peers = await client.list(PODS, pod.namespace, labels=f"{TEMPLATE_HASH}={record.template_hash}")
+        for replacement in record.replacements(peers)[:1]:
+            await _patch(client, replacement, annotations={_DELETION_COST: str(-(2**31) + 1)})
+        await _patch(
+            client,
+            pod,
+            labels={TEMPLATE_HASH: record.template_hash, SURGED: None},
+            annotations={SURGE_RECORD: None},
+            ownerReferences=record.owners,
+        )
+        report("warning", pod.key, "SurgeUndone", f"undid the surge of {pod.key}")
+
+
+async def _patch(client: Client, pod: Pod, **metadata: object) -> None:
+    try:
+        await client.patch(PODS, pod.name, {"metadata": {"uid": pod.uid, **metadata}}, pod.namespace)
+    except ApiError as error:
+        if error.code != 404 and "metadata.uid" not in str(error):  # otherwise the pod has gone
+            raise

@@ -1,0 +1,38 @@
+"""Waits for the volumes of departed pods to be detached from a node."""
+
+from collections.abc import Callable, Iterable
+
+from vacate.drain.events import Wait
+from vacate.drain.scene import Engine
+from vacate.kube.kinds import VOLUME_CLAIMS
+from vacate.kube.objects import Pod, VolumeAttachment
+from vacate.tasks import Wakeup, gather
+from vacate.text import name_some
+
+
+def _node_of(attachment: VolumeAttachment) -> str:
+    return attachment.spec.node_name
+
+
+async def until_detached(engine: Engine, node: str, staying: Iterable[Pod], waits: Callable[[Wait], None]) -> None:
+    """Wait for every volume that no staying pod uses: a second run cannot know whose pods the first evicted."""
+    claims = await gather(
+        engine.client.find(VOLUME_CLAIMS, name, pod.namespace)
+        for pod in staying
+        if not pod.finished
+        for name in pod.claims
+    )
+    in_use = {claim.spec.volume_name for claim in claims if claim}
+    changed = Wakeup()
+    async with engine.views.attachments() as attachments:
+        with attachments.listen(changed.set, changed.set):
+            while (
+                volumes := {item.spec.source.persistent_volume_name for item in attachments.by(_node_of, node)}
+                - in_use
+                - {""}
+            ):
+                if attachments.error:
+                    raise attachments.error
+                fix = "Check the VolumeAttachments and their CSI driver"
+                waits(Wait("VolumesAttached", f"volumes are still attached: {name_some(volumes)}", fix))
+                await changed.wait()

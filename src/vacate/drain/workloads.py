@@ -1,0 +1,77 @@
+"""Which pods replace one another, and when a Deployment's pod needs a surge or cannot have one. Pure."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from vacate.drain.budgets import never_allows
+from vacate.kube.objects import Budget, Pod, Service, VolumeClaim, Workload
+
+TEMPLATE_HASH = "pod-template-hash"
+
+
+class WorkloadId(NamedTuple):
+    namespace: str
+    api_version: str
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind.lower()} {self.namespace}/{self.name}"
+
+
+def workload_of(pod: Pod) -> WorkloadId | None:
+    """The pod's controller, or for a Deployment's pod the Deployment, whose ReplicaSets are named NAME-HASH."""
+    owner = pod.controller
+    if owner is None:
+        return None
+    suffix = f"-{pod.labels.get(TEMPLATE_HASH)}"
+    if (owner.api_version, owner.kind) == ("apps/v1", "ReplicaSet") and owner.name.endswith(suffix):
+        return WorkloadId(pod.namespace, "apps/v1", "Deployment", owner.name.removesuffix(suffix))
+    return WorkloadId(pod.namespace, owner.api_version, owner.kind, owner.name)
+
+
+def is_replicated(workload: WorkloadId | None) -> bool:
+    """Whether its pods serve, and are replaced elsewhere when they go."""
+    return workload is not None and workload.kind not in ("Job", "DaemonSet", "Node")
+
+
+def is_deployment(workload: WorkloadId | None) -> bool:
+    return workload is not None and (workload.api_version, workload.kind) == ("apps/v1", "Deployment")
+
+
+def needs_surge(pod: Pod, budgets: Sequence[Budget], other_ready_pods: int) -> bool:
+    """`budgets` are the pod's own; `other_ready_pods` counts those of its workload that stay for now."""
+    if not (pod.healthy and is_deployment(workload_of(pod))) or len(budgets) > 1:
+        return False
+    return other_ready_pods == 0 or any(map(never_allows, budgets))
+
+
+def surge_obstacle(
+    deployment: Workload,
+    budgets: Iterable[Budget],
+    services: Iterable[Service],
+    claims: Iterable[VolumeClaim],
+) -> str:
+    """Why a pod must not run beside its replacement, or "". The other arguments are those that concern the pod."""
+    if deployment.spec.strategy.type == "Recreate":
+        return "its Deployment's strategy is Recreate"
+    for claim in claims:
+        if not {"ReadWriteMany", "ReadOnlyMany"} & set(claim.spec.access_modes):
+            return f"its volume {claim.name} takes a single writer"
+    for budget in budgets:
+        if budget.spec.selector and budget.spec.selector.mentions(TEMPLATE_HASH):
+            return f"budget {budget.key} selects on {TEMPLATE_HASH}"
+    for service in services:
+        if TEMPLATE_HASH in service.spec.selector:
+            return f"service {service.key} selects on {TEMPLATE_HASH}"
+    return ""
+
+
+def services_of(pod: Pod, services: Iterable[Service]) -> list[Service]:
+    return [
+        service
+        for service in services
+        if service.namespace == pod.namespace
+        and service.spec.selector
+        and service.spec.selector.items() <= pod.labels.items()
+    ]

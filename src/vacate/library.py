@@ -1,0 +1,77 @@
+"""The asyncio library: `connect`, and what can be done with the connection."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import msgspec
+
+from vacate.drain import cordoning, operations
+from vacate.drain.events import DrainResult, OnEvent
+from vacate.drain.nodes import find_nodes, local_holder
+from vacate.drain.options import DrainOptions
+from vacate.drain.scene import Engine
+from vacate.errors import VacateError
+from vacate.kube.client import Client
+from vacate.kube.kubeconfig import ConnectOptions
+
+_DEFAULTS = DrainOptions()
+
+
+@asynccontextmanager
+async def connect(
+    kubeconfig: str | os.PathLike[str] | None = None,
+    *,
+    context: str | None = None,
+    options: ConnectOptions | None = None,
+) -> AsyncIterator["Cluster"]:
+    """Connect as kubectl would. `options` holds the rest of its connection flags."""
+    options = options or ConnectOptions()
+    options = msgspec.structs.replace(
+        options, kubeconfig=os.fspath(kubeconfig or options.kubeconfig), context=context or options.context
+    )
+    async with Client(options) as client:
+        yield Cluster(Engine(client))
+
+
+class Cluster:
+    """A connection, made by `connect`. Every method can be cancelled, and can be called again to continue.
+
+    `on_event` is called on the event loop, so it must not block.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._client = engine, engine.client
+
+    async def cordon(self, node: str, *, reason: str = "") -> None:
+        (found,) = await find_nodes(self._client, [node])
+        await cordoning.cordon(self._client, found, local_holder("cordon", reason), "none", None)
+
+    async def uncordon(self, node: str) -> None:
+        """Lift the cordon, whoever set it."""
+        (found,) = await find_nodes(self._client, [node])
+        await cordoning.uncordon(self._client, found, "none", None)
+
+    async def drain(
+        self, node: str, options: DrainOptions = _DEFAULTS, *, on_event: OnEvent | None = None
+    ) -> DrainResult:
+        """Cordon the node and remove its pods, or raise."""
+        outcome = (await self.drain_many([node], options, on_event=on_event))[node]
+        if isinstance(outcome, VacateError):
+            raise outcome
+        return outcome
+
+    async def drain_many(
+        self,
+        nodes: Sequence[str] = (),
+        options: DrainOptions = _DEFAULTS,
+        *,
+        selector: str = "",
+        parallel: int = 1,
+        on_event: OnEvent | None = None,
+    ) -> dict[str, DrainResult | VacateError]:
+        """Cordon the named or selected nodes, then drain `parallel` at a time. Return each one's result or error.
+
+        It raises only if the nodes cannot be found or cordoned; no pod has been evicted then.
+        """
+        return await operations.drain_nodes(self._engine, nodes, selector, options, parallel, on_event)

@@ -1,0 +1,1 @@
+"""What the tests share: a clean cluster, the command line, and a proxy that injects faults."""

@@ -1,0 +1,139 @@
+"""A test's view of the sandbox. It removes what the test made, so the next one starts on an empty cluster."""
+
+import asyncio
+import json
+import secrets
+from contextlib import asynccontextmanager, suppress
+
+import vacate
+from tests.support.commands import VACATE, Running
+from vacate.errors import NotFoundError
+from vacate.kube import kinds
+from vacate.kube.kinds import NODES, PODS
+from vacate.sandbox import manifests, stage
+from vacate.sandbox.plane import AUDITED
+
+RBAC = "rbac.authorization.k8s.io/v1"
+
+
+class Cluster:
+    def __init__(self, sandbox, client, home):
+        self.sandbox, self.client, self.home = sandbox, client, home
+        self.kubeconfig = sandbox.kubeconfig
+        self._namespaces, self._created, self._commands = [], [], []
+
+    @classmethod
+    @asynccontextmanager
+    async def fresh(cls, sandbox, home):
+        async with sandbox.client() as client:
+            cluster = cls(sandbox, client, home)
+            cluster.namespace = await cluster.add_namespace()
+            try:
+                yield cluster
+            finally:
+                await cluster._clean()
+
+    async def add_namespace(self, labels=None):
+        name = f"test-{secrets.token_hex(3)}"
+        await self.client.create(kinds.NAMESPACES, {"metadata": {"name": name, "labels": labels or {}}})
+        self._namespaces.append(name)
+        return name
+
+    async def add_nodes(self, *names, **options):
+        return await stage.create(self.client, *(manifests.node(name, **options) for name in names))
+
+    async def add(self, *objects, running=None, namespace=None):
+        """Create namespaced objects. With `running`, wait until the namespace has that many ready pods."""
+        namespace = namespace or self.namespace
+        created = await stage.create(self.client, *objects, namespace=namespace)
+        self._created += [(stage.kind_of(item), made) for item, made in zip(objects, created, strict=True)]
+        if running is not None:
+            await stage.until_running(self.client, running, namespace)
+        return created
+
+    async def add_global(self, *objects):
+        """Create cluster-scoped objects."""
+        created = await stage.create(self.client, *objects)
+        self._created += [(stage.kind_of(item), made) for item, made in zip(objects, created, strict=True)]
+        return created
+
+    async def user(self, *rules, name=None):
+        """A kubeconfig for a new, audited user with these rights: `("apps", "daemonsets", "get list")`."""
+        name = name or f"user-{secrets.token_hex(3)}"
+        granted = [{"apiGroups": [g], "resources": r.split(), "verbs": v.split()} for g, r, v in rules]
+        role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name}
+        await self.add_global(manifests.manifest(RBAC, "ClusterRole", name, rules=granted))
+        subjects = [{"kind": "User", "name": name}]
+        await self.add_global(manifests.manifest(RBAC, "ClusterRoleBinding", name, roleRef=role, subjects=subjects))
+        return self.sandbox.kubeconfig_for(name, [AUDITED])
+
+    async def node(self, name):
+        return await self.client.get(NODES, name)
+
+    async def patch_node(self, name, patch):
+        return await self.client.patch(NODES, name, patch)
+
+    async def power_off(self, name):
+        await self.patch_node(name, {"metadata": {"annotations": manifests.behaviour(power="off")}})
+
+        async def dead():
+            return (await self.node(name)).unreachable and not any(pod.ready for pod in await self.pods(name))
+
+        await stage.until(dead, f"{name} to die")
+
+    async def pods(self, node="", labels=""):
+        """The pods of every namespace, or those on one node."""
+        return await self.client.list(PODS, labels=labels, fields=f"spec.nodeName={node}" if node else "")
+
+    async def raw(self, kind, name, namespace=""):
+        """An object whole, as a dict."""
+        return json.loads(await self.client.request("GET", kind.path(namespace, name)))
+
+    def connect(self, kubeconfig=None):
+        return vacate.connect(kubeconfig or self.kubeconfig)
+
+    async def start_command(self, *command, kubeconfig=None, env=None, cwd=None):
+        env = {"KUBECONFIG": str(kubeconfig or self.kubeconfig)} | (env or {})
+        self._commands.append(await Running.start(command, self.home, env, cwd))
+        return self._commands[-1]
+
+    async def start(self, *args, **options):
+        """Start `vacate` in the background. It is killed when the test ends."""
+        return await self.start_command(*VACATE, *args, **options)
+
+    async def vacate(self, *args, **options):
+        return await (await self.start(*args, **options)).result()
+
+    async def kubectl(self, *args, **options):
+        return await (await self.start_command(self.sandbox.program("kubectl"), *args, **options)).result()
+
+    async def _clean(self):
+        client = self.client
+        await asyncio.gather(*(command.kill() for command in self._commands))
+        # Deleting a namespace takes seconds. Instead, bar new pods from it and remove what it holds.
+        barred = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
+        for namespace in self._namespaces:
+            with suppress(NotFoundError):
+                await client.patch(kinds.NAMESPACES, namespace, barred)
+        # Cluster-scoped objects first: a webhook among them could refuse the rest.
+        for scoped in (False, True):
+            await asyncio.gather(
+                *(
+                    client.delete(kind, item.name, item.namespace, propagationPolicy="Background")
+                    for kind, item in self._created
+                    if kind.plural != "pods" and bool(item.namespace) == scoped
+                )
+            )
+
+        async def remove(kind, item):
+            await client.delete(kind, item.name, item.namespace, gracePeriodSeconds=0)
+            if item.metadata.finalizers:
+                with suppress(NotFoundError):
+                    await client.patch(kind, item.name, {"metadata": {"finalizers": None}}, item.namespace)
+
+        async def empty():
+            left = [(kind, item) for kind in (PODS, NODES) for item in await client.list(kind)]
+            await asyncio.gather(*(remove(kind, item) for kind, item in left))
+            return not left
+
+        await stage.until(empty, "the cluster to be empty")
