@@ -1,0 +1,56 @@
+# Each target first sets up $(VENV) if need be. That takes only Python 3.11 or later.
+VENV ?= .venv
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+PYTEST := "$(BIN)/python" -m pytest
+PARALLEL := -n 4 --dist worksteal
+# The last release whose eviction API is policy/v1beta1.
+OLD_KUBERNETES := 1.21
+
+.PHONY: help install demo test lint bench soak test-versions
+
+help:
+	@echo "make demo           drain a node of a real control plane on 127.0.0.1"
+	@echo "make test           run the tests"
+	@echo "make lint           check style, types and import layers"
+	@echo "make bench          run the benchmarks"
+	@echo "make soak           run the controller through 200 injected faults"
+	@echo "make test-versions  run the drain tests on Kubernetes $(OLD_KUBERNETES) and on the latest"
+	@echo "make install        only set up $(VENV)"
+
+install: $(READY)
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "Python 3.11 or later is needed: install it, or pass PYTHON=PATH" >&2; exit 1; }
+	"$(PYTHON)" -m venv "$(VENV)"
+
+$(READY): pyproject.toml constraints.txt | $(BIN)/pip
+	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch "$@"
+
+demo: $(READY)
+	"$(BIN)/vacate" demo $(SCENE)
+
+test: $(READY)
+	$(PYTEST) $(PARALLEL)
+
+lint: $(READY)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy" --strict src
+	"$(BIN)/lint-imports"
+
+bench: $(READY)
+	"$(BIN)/python" -m benchmarks.drain
+	"$(BIN)/python" -m benchmarks.plan
+	"$(BIN)/python" -m benchmarks.roll
+	"$(BIN)/python" -m benchmarks.controller
+
+soak: $(READY)
+	VACATE_CHAOS_FAULTS=200 $(PYTEST) tests/controller/test_chaos.py --timeout=0
+
+test-versions: $(READY)
+	VACATE_TEST_KUBERNETES=$(OLD_KUBERNETES) $(PYTEST) $(PARALLEL) tests/drain -m "not modern"
+	VACATE_TEST_KUBERNETES=latest $(PYTEST) $(PARALLEL) tests/drain
