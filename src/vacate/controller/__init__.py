@@ -1,0 +1,1 @@
+"""Runs the controller process: wiring, leader election, metrics and HTTP endpoints."""

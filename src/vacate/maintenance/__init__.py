@@ -1,0 +1,1 @@
+"""Maintenances and pools: their types, admission, life cycle and steps. Does not know who asked."""
