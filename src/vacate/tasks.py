@@ -41,12 +41,21 @@ async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
 
 
 async def gather(work: Iterable[Awaitable[T]]) -> list[T]:
-    """Run all at once. After an error or a cancellation, nothing is left running."""
+    """Run all at once. After an error or a cancellation, the rest are cancelled once and awaited.
+
+    `asyncio.gather` would cancel them itself, and a second cancellation cuts their clean-up short.
+    """
     running = [asyncio.ensure_future(item) for item in work]
     try:
-        return await asyncio.gather(*running)
+        if running:
+            await asyncio.wait(running, return_when=asyncio.FIRST_EXCEPTION)
     finally:
+        errors = [task.exception() for task in running if task.done() and not task.cancelled()]
         await stop(*running)
+    for error in errors:
+        if error is not None:
+            raise error
+    return [task.result() for task in running]
 
 
 async def stop(*tasks: "asyncio.Future[Any]") -> None:
