@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import sys
 import uuid
 from collections.abc import Callable, Coroutine
@@ -157,6 +158,7 @@ async def _main(sandbox: Sandbox, owner: int) -> None:
                 await asyncio.sleep(0.5)
             simulation.cancel()
             sandbox.down()
+            shutil.rmtree(sandbox.folder, ignore_errors=True)  # a sandbox with an owner is a temporary one
 
 
 if __name__ == "__main__":

@@ -43,7 +43,9 @@ def template(app: str, labels: Labels | None = None, annotations: Labels | None 
 
 def pod(name: str, node_name: str = "", **options: Any) -> Manifest:
     """A pod with no controller. The options are `template`'s."""
-    body = template(name, **(options | ({"nodeName": node_name} if node_name else {})))
+    body = template(name, **options)
+    if node_name:
+        body["spec"]["nodeName"] = node_name
     body["metadata"]["name"] = name
     return manifest("v1", "Pod", name, **body)
 

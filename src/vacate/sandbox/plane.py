@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,11 @@ _CONTROLLERS = (
     "deployment,replicaset,replicationcontroller,statefulset,daemonset,job,disruption,garbagecollector,"
     "namespace,podgc,resourcequota,endpointslice,nodelifecycle,persistentvolume-binder,pvc-protection,"
     "pv-protection"
+)
+_PROCESSES = ("kubelets", "etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager")
+_FILES = (
+    *("kubeconfig", "tokens.csv", "audit-policy.json", "audit.log", "audit-????-??-??T*.log"),
+    *(f"{name}.{suffix}" for name in _PROCESSES for suffix in ("log", "pid")),
 )
 _START_SECONDS = 180
 
@@ -117,8 +122,8 @@ class Sandbox:
         if self.processes.running():
             raise VacateError(f"a sandbox is already running in {self.folder}: end it with `vacate sandbox down`")
         programs = await kubernetes_programs(version)
-        self.down()
         try:
+            self.down()  # what a reboot left
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if any(self.folder.iterdir()):
                 raise VacateError(f"{self.folder} holds other files: give the sandbox an empty folder")
@@ -142,7 +147,15 @@ class Sandbox:
         if not self._settings.exists():
             return False
         self.processes.kill(*self.processes.running())
-        shutil.rmtree(self.folder, ignore_errors=True)
+        # Only what the sandbox made: the user may have put files of their own beside it.
+        for name in ("etcd", "pki"):
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+        for pattern in _FILES:
+            for path in self.folder.glob(pattern):
+                path.unlink(missing_ok=True)
+        self._settings.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.folder.rmdir()
         return True
 
     def _prepare(self, programs: Path) -> None:

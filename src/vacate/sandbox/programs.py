@@ -9,6 +9,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TextIO
 
 from vacate.errors import ConfigError, VacateError
 
@@ -38,8 +39,8 @@ async def install(name: str, specs: Sequence[str]) -> Path:
     try:
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with open(prefix.parent / "install.lock", "w") as lock:
-            if not done.exists():
-                await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
+            while not done.exists() and not _try_lock(lock):  # a blocking call would not heed Ctrl-C
+                await asyncio.sleep(0.2)
             if not done.exists():  # another process may have held the lock for the same work
                 shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted install left
                 await _fetch(specs, prefix)
@@ -47,6 +48,14 @@ async def install(name: str, specs: Sequence[str]) -> Path:
     except OSError as error:
         raise VacateError(f"cannot write to {prefix}: {error.strerror}. Set VACATE_CACHE to a folder") from None
     return prefix / "bin"
+
+
+def _try_lock(file: TextIO) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 async def _fetch(specs: Sequence[str], prefix: Path) -> None:
