@@ -26,8 +26,9 @@ def parse_duration(text: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
+    seconds = round(seconds, 2)
     if seconds < 60:
-        return f"{round(seconds, 2):g}s"
+        return f"{seconds or 0:g}s"
     minutes, rest = divmod(math.floor(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return "".join(f"{number}{unit}" for number, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if number)

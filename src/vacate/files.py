@@ -1,6 +1,7 @@
 """Reads the YAML (or JSON) files that users write, however their editor saved them."""
 
 import codecs
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,6 +11,17 @@ import yaml
 from vacate.errors import ConfigError
 
 T = TypeVar("T")
+_YAML = "tag:yaml.org,2002:"
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Reads `2025-01-31`, `22:30` and `=` as text, as Kubernetes' tools do. To PyYAML, `22:30` is 1350."""
+
+    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
+        tag: str = super().resolve(kind, value, implicit)
+        name = tag.removeprefix(_YAML)
+        is_text = name in ("timestamp", "value") or (name in ("int", "float") and ":" in value)
+        return f"{_YAML}str" if is_text else tag
 
 
 def read_bytes(path: str | Path, what: str) -> bytes:
@@ -23,17 +35,17 @@ def read_bytes(path: str | Path, what: str) -> bytes:
 def read_text(path: str | Path, what: str) -> str:
     raw = read_bytes(path, what)
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise ConfigError(f"{what} {path} is not UTF-8 text: save it as UTF-8") from None
+    with suppress(UnicodeDecodeError):
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        if "\0" not in text:  # else it is binary, or UTF-16 without its mark
+            return text
+    raise ConfigError(f"{what} {path} is not UTF-8 text: save it as UTF-8")
 
 
 def read_yaml(path: str | Path, shape: type[T], what: str) -> T:
     """Read a file's one document as `shape`. Errors give a line or a key, never the text: it may be secret."""
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
-        documents = [item for item in yaml.load_all(read_text(path, what), loader) if item is not None]
+        documents = [item for item in yaml.load_all(read_text(path, what), _Loader) if item is not None]
         if len(documents) > 1:
             raise ConfigError(f"{what} {path} holds {len(documents)} YAML documents: keep one to a file")
         return msgspec.convert(_without_nulls(documents[0]) if documents else {}, shape)

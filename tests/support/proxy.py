@@ -78,14 +78,15 @@ class Call:
 class FaultProxy:
     """Set `fault` to `async def fault(call)`; if it returns None, the call is forwarded as it is."""
 
-    def __init__(self, sandbox, folder):
-        self.sandbox, self._folder = sandbox, folder
+    def __init__(self, sandbox, folder, serving=()):
+        """`serving` is a certificate and key to present instead of the API server's."""
+        self.sandbox, self._folder, self._serving = sandbox, folder, serving
         self.calls, self.fault = [], None
 
     async def __aenter__(self):
         pki = self.sandbox.authority.folder
         serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        serving.load_cert_chain(pki / "apiserver.crt", pki / "apiserver.key")
+        serving.load_cert_chain(*self._serving or (pki / "apiserver.crt", pki / "apiserver.key"))
         trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         trust.load_verify_locations(pki / "ca.crt")
         connector = aiohttp.TCPConnector(ssl=trust, limit=0)

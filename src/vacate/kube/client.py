@@ -2,15 +2,17 @@
 
 import asyncio
 import builtins
+import math
 import random
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Self
 
+import aiohttp
 import msgspec
 
-from vacate.errors import ApiError, NotFoundError, UnreachableError, VacateError
+from vacate.errors import ApiError, ForbiddenError, NotFoundError, UnreachableError, VacateError
 from vacate.kube.kinds import Kind, T, unreadable
 from vacate.kube.kubeconfig import ConnectOptions, load_endpoint
 from vacate.kube.replies import api_error, is_denial, is_load_shedding, is_passing
@@ -23,6 +25,7 @@ APPLY = "application/apply-patch+yaml"
 IN_FLIGHT = 16  # each costs a TLS handshake, and more do not make the server faster
 _REQUEST_SECONDS = 70  # the server gives up on its own after 60
 _FIRST_CONTACT_SECONDS = 10
+_WARM_UP_SECONDS = 5.0
 
 
 class _ListMeta(msgspec.Struct, rename="camel"):
@@ -73,6 +76,7 @@ class Client:
         self._slots = asyncio.Semaphore(IN_FLIGHT)
         self._quiet_until = 0.0
         self._contacted = False
+        self._warm_at = 0.0  # infinite from an outage until the next answer
 
     async def __aenter__(self) -> Self:
         return self
@@ -113,7 +117,7 @@ class Client:
             if method != "GET":
                 self.before_write()
             try:
-                async with self._transport.exchange(
+                async with self._exchange(
                     method,
                     path,
                     query or {},
@@ -131,8 +135,34 @@ class Client:
         self._answered()
         return reply
 
+    @asynccontextmanager
+    async def _exchange(
+        self, method: str, path: str, query: Mapping[str, str | int], **details: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A restarted server answers before it has read its roles and keys, and refuses everyone meanwhile.
+
+        So for a moment after an outage, a 401 or 403 counts as a passing failure.
+        """
+        try:
+            async with self._transport.exchange(method, path, query, **details) as response:
+                yield response
+        except UnreachableError:
+            if self._contacted:
+                self._warm_at = math.inf
+            raise
+        except ForbiddenError as error:
+            if self._warming_up():
+                raise ApiError(f"the API server may still be starting: {error}", code=503) from None
+            raise
+
+    def _warming_up(self) -> bool:
+        """Call on each answer: the first after an outage starts the clock."""
+        self._warm_at = min(self._warm_at, time.monotonic() + _WARM_UP_SECONDS)
+        return time.monotonic() < self._warm_at
+
     def _answered(self) -> None:
         self._contacted = True
+        self._warming_up()
         self.note_trouble(None)
 
     async def request(
@@ -235,7 +265,7 @@ class Client:
             "fieldSelector": fields,
         }
         seconds = self.watch_seconds + min(self.watch_seconds, 5)
-        async with self._transport.exchange("GET", kind.path(namespace), query, seconds=seconds) as response:
+        async with self._exchange("GET", kind.path(namespace), query, seconds=seconds) as response:
             self._answered()
             unfinished = bytearray()  # lines are split here because aiohttp limits their length
             async for chunk in response.content.iter_any():

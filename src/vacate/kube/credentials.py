@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from vacate.errors import ConfigError
 from vacate.files import read_bytes, read_text
-from vacate.kube.kubeconfig import Endpoint, UserEntry
+from vacate.kube.kubeconfig import Endpoint, UserEntry, decode_data
 from vacate.kube.tls import tls_context
 
 REREAD_SECONDS = 60  # the kubelet rotates a projected token well before it expires
@@ -30,15 +30,24 @@ class Credentials:
         self._proof: Proof | None = None
         self._identity = b""
         self._expires = -math.inf
+        self._failure: ConfigError | None = None
         self._renewal = asyncio.Lock()  # a plugin may open a browser: one run at a time
 
     async def current(self) -> Proof:
-        seen = self._proof
+        seen, earlier_failure = self._proof, self._failure
         if seen and time.time() < self._expires:
             return seen
         async with self._renewal:
-            if self._proof is None or self._proof is seen:
+            # Requests that queued behind a run share its outcome, good or bad.
+            if self._proof is not None and self._proof is not seen:
+                return self._proof
+            if self._failure and self._failure is not earlier_failure:
+                raise ConfigError(str(self._failure))
+            try:
                 self._proof = await self._renew()
+            except ConfigError as error:
+                self._failure = error
+                raise
             return self._proof
 
     def rejected(self, proof: Proof) -> None:
@@ -54,6 +63,8 @@ class Credentials:
                 "The oidc ID token may have expired: run any kubectl command to refresh it, "
                 "or use the kubelogin exec plugin"
             )
+        if not self._cluster.server.startswith("https:"):
+            return "Credentials are never sent over http://: give the server's https:// address"
         return "Log in again, or check the kubeconfig's user"
 
     async def _renew(self) -> Proof:
@@ -67,7 +78,7 @@ class Credentials:
             from vacate.kube.exec_plugin import run_plugin
 
             issued = await run_plugin(user.exec, self._cluster)
-            token = issued.token or ""
+            token = (issued.token or "").strip()
             if issued.client_certificate_data:
                 identity = f"{issued.client_certificate_data}\n{issued.client_key_data}".encode()
             expires = issued.expiration_timestamp.timestamp() if issued.expiration_timestamp else math.inf
@@ -108,8 +119,12 @@ def _token(user: UserEntry) -> str:
 def _identity(user: UserEntry) -> bytes:
     if not (user.client_certificate or user.client_certificate_data):
         return b""
-    certificate = user.client_certificate_data or read_bytes(user.client_certificate, "client certificate")
-    return certificate + b"\n" + (user.client_key_data or read_bytes(user.client_key, "client key"))
+    certificate = _pem(user.client_certificate, user.client_certificate_data, "client-certificate")
+    return certificate + b"\n" + _pem(user.client_key, user.client_key_data, "client-key")
+
+
+def _pem(path: str, data: str, field: str) -> bytes:
+    return read_bytes(path, field) if path else decode_data(data, f"{field}-data")
 
 
 def _impersonation(user: UserEntry) -> list[tuple[str, str]]:

@@ -97,7 +97,7 @@ def _read_reply(output: bytes, plugin: ExecEntry) -> Issued:
             reply = msgspec.json.decode(output, type=_Reply)
         except msgspec.DecodeError:
             reply = msgspec.yaml.decode(output, type=_Reply)
-    except (msgspec.DecodeError, ValueError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         problem = "no valid ExecCredential"
     else:
         issued = reply.status or Issued()

@@ -1,5 +1,6 @@
 """Finds, merges and overrides kubeconfig files by kubectl's rules."""
 
+import base64
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -57,7 +58,7 @@ class _Extension(msgspec.Struct, frozen=True):
 class ClusterEntry(_Secretive, frozen=True, kw_only=True, rename="kebab"):
     server: str = ""
     certificate_authority: str = ""
-    certificate_authority_data: bytes = b""
+    certificate_authority_data: str = ""
     insecure_skip_tls_verify: bool = False
     tls_server_name: str = ""
     proxy_url: str = ""
@@ -87,9 +88,9 @@ class AuthProvider(_Secretive, frozen=True, kw_only=True):
 
 class UserEntry(_Secretive, frozen=True, kw_only=True, rename="kebab"):
     client_certificate: str = ""
-    client_certificate_data: bytes = b""
+    client_certificate_data: str = ""
     client_key: str = ""
-    client_key_data: bytes = b""
+    client_key_data: str = ""
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
     username: str = ""
@@ -161,10 +162,20 @@ def load_endpoint(options: ConnectOptions, environ: Mapping[str, str] = os.envir
     return Endpoint(replace(cluster, server=_server_url(cluster, user)), user)
 
 
+def decode_data(text: str, field: str) -> bytes:
+    """The content of a `...-data` field. The `base64` command wraps its lines, so white space is ignored."""
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        raise ConfigError(f"the kubeconfig's {field} is not base64: encode the whole PEM file again") from None
+
+
 def _paths(options: ConnectOptions, environ: Mapping[str, str]) -> list[Path]:
     if options.kubeconfig:
         return [Path(options.kubeconfig)]
-    listed = environ.get("KUBECONFIG") or os.path.join(environ.get("HOME") or Path.home(), ".kube", "config")
+    listed = environ.get("KUBECONFIG") or os.path.join(
+        environ.get("HOME") or os.path.expanduser("~"), ".kube", "config"
+    )
     return [Path(name) for name in dict.fromkeys(listed.split(os.pathsep)) if os.path.exists(name)]
 
 
@@ -187,8 +198,9 @@ _Entry = TypeVar("_Entry", bound=msgspec.Struct)
 
 
 def _anchor(entry: _Entry, folder: Path, *fields: str) -> _Entry:
-    """Paths in a file are relative to that file."""
-    return replace(entry, **{name: str(folder / path) for name in fields if (path := getattr(entry, name))})
+    """Paths in a file are relative to that file. As in Go, `..` is resolved before any symbolic link."""
+    paths = {name: os.path.normpath(folder / path) for name in fields if (path := getattr(entry, name))}
+    return replace(entry, **paths)
 
 
 def _anchor_user(user: UserEntry, folder: Path) -> UserEntry:
@@ -216,14 +228,14 @@ def _override_cluster(cluster: ClusterEntry, options: ConnectOptions) -> Cluster
     if options.insecure_skip_tls_verify or options.certificate_authority:
         changes["insecure_skip_tls_verify"] = options.insecure_skip_tls_verify
         changes["certificate_authority"] = options.certificate_authority
-        changes["certificate_authority_data"] = b""
+        changes["certificate_authority_data"] = ""
     return replace(cluster, **changes)
 
 
 def _override_user(user: UserEntry, options: ConnectOptions) -> UserEntry:
     changes = _given(options, "token", "username", "password", "as_user", "as_uid", "as_groups")
     for name, path in _given(options, "client_certificate", "client_key").items():
-        changes |= {name: path, f"{name}_data": b""}
+        changes |= {name: path, f"{name}_data": ""}
     return replace(user, **changes)
 
 
@@ -256,6 +268,19 @@ def _validate(cluster: ClusterEntry, user: UserEntry) -> None:
         raise ConfigError("a client certificate needs its key: set client-key or client-key-data")
     if (user.as_uid or user.as_groups or user.as_user_extra) and not user.as_user:
         raise ConfigError("impersonating a UID or a group needs a user too: pass --as")
+    if cluster.tls_server_name and not is_host(cluster.tls_server_name):
+        raise ConfigError(f"tls-server-name {cluster.tls_server_name!r} is not a host name: correct it")
+
+
+def is_host(name: str | None) -> bool:
+    """Whether the resolver and `ssl` can take the name at all. They raise ValueError on the rest."""
+    if not name or not name.isprintable() or " " in name:
+        return False
+    try:
+        name.encode("idna")
+    except ValueError:
+        return False
+    return True
 
 
 def _server_url(cluster: ClusterEntry, user: UserEntry) -> str:
@@ -271,7 +296,7 @@ def _server_url(cluster: ClusterEntry, user: UserEntry) -> str:
         server = f"{'https' if secure else 'http'}://{server}"
     try:
         url = urlsplit(server)
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and " " not in url.netloc:
+        if url.scheme in ("http", "https") and is_host(url.hostname) and url.port != 0:
             # A password in the URL would be repeated by every message that names the server.
             return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
     except ValueError:

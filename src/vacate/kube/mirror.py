@@ -44,6 +44,7 @@ class Mirror(Generic[T]):
         self._indexes: dict[Callable[[T], Hashable], dict[Hashable, dict[str, T]]] = {}
         self._listeners: list[tuple[Callable[[T | None, T | None], None], Callable[[], None] | None]] = []
         self._version = ""
+        self._written: dict[str, T] | None = None  # while a list is under way, what `put` took in meanwhile
         self._may_list = True
         self._poll_until = 0.0
         self.error: VacateError | None = None
@@ -95,26 +96,35 @@ class Mirror(Generic[T]):
         """Take in the reply to our own write, unless the watch has already got that far."""
         if _older(self._version, written.metadata.resource_version):
             self._update(written)
+            if self._written is not None:
+                self._written[written.key] = self._objects[written.key]
 
     async def _list(self) -> None:
-        items: list[T] = []
+        written = self._written = {}
+        try:
+            listed = {item.key: item for item in await self._fetch()}
+        finally:
+            self._written = None
+        # A list that the server made before one of our writes must not take that write back.
+        listed |= {key: item for key, item in written.items() if _older(self._version, item.metadata.resource_version)}
+        changes = [change for key in self._objects.keys() - listed for change in self._store(key, None)]
+        changes += [change for key, item in listed.items() for change in self._store(key, item)]
+        self.error = None
+        self._announce(changes)
+
+    async def _fetch(self) -> list[T]:
         if self._may_list:
             try:
                 items, self._version = await self._client.snapshot(
                     self._kind, self._namespace, labels=self._labels, fields=self._fields
                 )
-            except ForbiddenError:
-                if not self._name:
+                return items
+            except ForbiddenError as error:
+                if not self._name or error.code == 401:
                     raise
                 self._may_list = False  # kubectl gets by with `get` on a node, so we must too
-        if not self._may_list:
-            found = await self._client.find(self._kind, self._name, self._namespace)
-            items = [found] if found else []
-        listed = {item.key: item for item in items}
-        changes = [change for key in self._objects.keys() - listed for change in self._store(key, None)]
-        changes += [change for key, item in listed.items() for change in self._store(key, item)]
-        self.error = None
-        self._announce(changes)
+        found = await self._client.find(self._kind, self._name, self._namespace)
+        return [found] if found else []
 
     async def _follow(self) -> None:
         while True:

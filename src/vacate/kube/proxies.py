@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from vacate.errors import ConfigError
-from vacate.kube.kubeconfig import ClusterEntry
+from vacate.kube.kubeconfig import ClusterEntry, is_host
 
 _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -32,7 +32,7 @@ def proxy_for(cluster: ClusterEntry, environ: Mapping[str, str]) -> str | None:
 def _checked(proxy: str, source: str) -> str:
     try:
         url = urlsplit(proxy)
-        if url.scheme in ("http", "https", "socks5", "socks5h") and url.hostname and url.port != 0:
+        if url.scheme in ("http", "https", "socks5", "socks5h") and is_host(url.hostname) and url.port != 0:
             return proxy
     except ValueError:
         pass
@@ -60,7 +60,7 @@ def _exempts(rule: str, host: str, port: str) -> bool:
         name = rule
     elif rule_port != port:
         return False
-    name = name.strip("[]").removeprefix("*")
+    name = name[1:] if name.startswith("*.") else name.strip("[]")
     if address:
         return address == _address(name)
     return host.endswith(name) if name.startswith(".") else host == name or host.endswith(f".{name}")

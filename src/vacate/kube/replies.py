@@ -90,6 +90,8 @@ def network_error(error: Exception, server: str, proxied: bool) -> VacateError:
         cause = f"the proxy answered {inner.status}"
     elif isinstance(inner, aiohttp.ServerDisconnectedError | aiohttp.ClientPayloadError):
         cause = "the connection was closed"
+    elif type(inner).__name__ == "ProxyError":  # SOCKS, whose module is loaded only when it is used
+        cause = f"the proxy refused ({inner})"
     else:
         cause = type(inner).__name__
     route = " through the proxy" if proxied else ""

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from vacate.errors import ConfigError
 from vacate.files import read_bytes
-from vacate.kube.kubeconfig import ClusterEntry
+from vacate.kube.kubeconfig import ClusterEntry, decode_data
 
 
 def tls_context(cluster: ClusterEntry, identity: bytes) -> ssl.SSLContext:
@@ -41,7 +41,7 @@ def tls_context(cluster: ClusterEntry, identity: bytes) -> ssl.SSLContext:
 def authority_pem(cluster: ClusterEntry) -> bytes | None:
     if cluster.certificate_authority:
         return read_bytes(cluster.certificate_authority, "certificate authority")
-    return cluster.certificate_authority_data or None
+    return decode_data(cluster.certificate_authority_data, "certificate-authority-data") or None
 
 
 @contextmanager
