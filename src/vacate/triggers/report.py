@@ -1,0 +1,106 @@
+"""A rule's status: what it has done, and what is wrong with it."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from datetime import datetime
+
+import msgspec
+
+from vacate.durations import utcnow
+from vacate.errors import NotFoundError, VacateError
+from vacate.kube.mirror import Mirror
+from vacate.maintenance.resources import API_VERSION, with_condition
+from vacate.maintenance.world import World
+from vacate.tasks import Wakeup
+from vacate.text import name_some, printable
+from vacate.triggers.requests import rule_of
+from vacate.triggers.rule import RULES, MaintenanceRule, RuleStatus
+
+log = logging.getLogger("vacate.rules")
+_SETTLE_SECONDS = 0.2  # a burst of changes makes one write
+_RETRY_SECONDS = 5.0
+
+
+def rule_reference(rule: MaintenanceRule) -> dict[str, str]:
+    return {"apiVersion": API_VERSION, "kind": "MaintenanceRule", "name": rule.name, "uid": rule.uid}
+
+
+def summarise(problems: Mapping[tuple[str, str], str]) -> tuple[str, str]:
+    """One reason and one message for all problems. The same set always reads the same."""
+    if not problems:
+        return "Running", ""
+    keys = sorted(problems, key=lambda key: (key[1], key[0]))  # those of the whole rule come first
+    more = f"; and {len(keys) - 3} more" if len(keys) > 3 else ""
+    return keys[0][0], "; ".join(problems[key] for key in keys[:3]) + more
+
+
+class Report:
+    """Collects what a trigger says, and writes it whenever it differs from what is stored."""
+
+    def __init__(self, world: World, rules: Mirror[MaintenanceRule], rule: MaintenanceRule) -> None:
+        self._world, self._rules, self._rule = world, rules, rule
+        self._problems: dict[tuple[str, str], str] = {}
+        self._action: tuple[str, datetime] | None = None
+        self.would_request: set[str] = set()
+        self.due = Wakeup()
+
+    def problem(self, reason: str, message: str, about: str = "") -> None:
+        key, message = (reason, about), printable(message)[:512]
+        if self._problems.get(key, "") == message:
+            return
+        if not message:
+            del self._problems[key]
+        else:
+            if key not in self._problems:
+                self._world.recorder.record(rule_reference(self._rule), reason, message, warning=True)
+            self._problems[key] = message
+        self.due.set()
+
+    def forget_problems(self, *, keep: str) -> None:
+        self._problems = {key: message for key, message in self._problems.items() if key[0] == keep}
+        self.due.set()
+
+    def did(self, action: str) -> None:
+        self._action = printable(action)[:512], utcnow().replace(microsecond=0)
+        self.due.set()
+
+    def _status(self, stored: RuleStatus) -> RuleStatus:
+        mine = self._world.maintenances.by(rule_of, self._rule.name)
+        active = [item.spec.node_name for item in mine if item.status.phase != "Succeeded"]
+        action, time = stored.last_action, stored.last_action_time
+        if self._action and (time is None or self._action[1] >= time):
+            action, time = self._action
+        reason, message = summarise(self._problems)
+        generation = self._rule.metadata.generation
+        return RuleStatus(
+            conditions=with_condition(
+                stored.conditions, "Ready", not self._problems, reason, message, generation=generation, now=utcnow()
+            ),
+            active=len(active),
+            nodes=name_some(set(active), 10),
+            would_request=name_some(self.would_request, 10),
+            last_action=action,
+            last_action_time=time,
+        )
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_SETTLE_SECONDS)
+            try:
+                await self._write()
+            except VacateError as error:
+                if not isinstance(error, NotFoundError):
+                    log.warning("cannot write the status of rule %s: %s", self._rule.name, error)
+                await self.due.wait(_RETRY_SECONDS)
+            else:
+                await self.due.wait()
+
+    async def _write(self) -> None:
+        rule = self._rules.get(self._rule.name)
+        if rule is None or rule.uid != self._rule.uid:
+            return
+        status = self._status(rule.status)
+        if status != rule.status:
+            fields = dict.fromkeys(RuleStatus.__struct_encode_fields__) | msgspec.to_builtins(status)
+            self._rules.put(await self._world.client.patch(RULES, rule.name, {"status": fields}, subresource="status"))

@@ -1,0 +1,44 @@
+"""The Maintenance that a rule asks for, and what triggers read from one. Pure."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from vacate.maintenance.resources import API_VERSION, RULE, Maintenance, Work
+from vacate.text import printable
+from vacate.triggers.rule import CAUSE
+
+
+def request_body(
+    name: str,
+    rule: str,
+    node: str,
+    cause: str,
+    work: Work,
+    *,
+    labels: Mapping[str, str] | None = None,
+    annotations: Mapping[str, str] | None = None,
+) -> dict[str, Any]:
+    cause = printable(cause)[:1024]
+    return {
+        "apiVersion": API_VERSION,
+        "kind": "Maintenance",
+        "metadata": {
+            "name": name,
+            "labels": {RULE: rule} if labels is None else dict(labels),
+            "annotations": {CAUSE: cause, **(annotations or {})},
+        },
+        "spec": {"requestor": f"rule/{rule}", "reason": cause, **msgspec.to_builtins(work), "nodeName": node},
+    }
+
+
+def rule_of(maintenance: Maintenance) -> str:
+    """An index for mirrors of Maintenances."""
+    return maintenance.labels.get(RULE, "")
+
+
+def has_begun(maintenance: Maintenance) -> bool:
+    """Whether pods may have left or a step may have run. A cordon alone is not a beginning."""
+    status = maintenance.status
+    return bool(status.admitted_at or status.attempts or status.drained or status.phase not in (None, "Pending"))

@@ -1,0 +1,143 @@
+"""The MaintenanceRule resource: which signal asks for which work on which nodes."""
+
+import hashlib
+from datetime import datetime
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta as Doc
+
+from vacate.kube.kinds import Kind
+from vacate.kube.objects import Meta, Object
+from vacate.kube.selectors import Selector, is_label_value
+from vacate.maintenance.resources import API_VERSION, Duration, Part, Percentage, StatusCondition, Text, Work
+from vacate.maintenance.settings import selector_problem
+from vacate.triggers.daemon_set_update_spec import DaemonSetUpdateTrigger
+from vacate.triggers.repair_spec import RepairTrigger
+from vacate.triggers.sriov_spec import SriovTrigger
+
+CAUSE = "vacate.dev/cause"  # annotation on a Maintenance: the signal that asked for it
+
+_Word = Annotated[str, Doc(min_length=1, max_length=316)]
+_Status = Literal["True", "False", "Unknown"]
+
+
+class ConditionMatch(Part, frozen=True, kw_only=True):
+    """A state of one node condition."""
+
+    type: Annotated[_Word, Doc(description="Such as KernelDeadlock or Ready.")]
+    status: Annotated[_Status, Doc(description="The status that calls for maintenance.")] = "True"
+    duration: Annotated[Duration, Doc(description="How long it must have had that status.")] = msgspec.field(
+        default="0s", name="for"
+    )
+
+
+class ConditionTrigger(ConditionMatch, frozen=True, kw_only=True):
+    """Asks for a node while one of its conditions has a status."""
+
+    others: Annotated[
+        tuple[ConditionMatch, ...], Doc(description="Further conditions. Any one suffices.", max_length=64)
+    ] = msgspec.field(default=(), name="or")
+    clear_for: Annotated[
+        Duration | None, Doc(description="How long a condition must stay clear. Default: its `for`, at least 1m.")
+    ] = None
+    when_cleared: Annotated[
+        Literal["Release", "Hold"], Doc(description="Give back or keep a node whose drain has already begun.")
+    ] = "Release"
+
+
+class AlertTrigger(Part, frozen=True, kw_only=True):
+    """Asks for the node that an alert or CloudEvent names."""
+
+    match_labels: Annotated[dict[str, Text], Doc(description="Labels that the alert must have.")] = {}
+    node_label: Annotated[
+        _Word, Doc(description="The alert's label with the node's name, host:port, address or provider ID.")
+    ] = "instance"
+    cluster_label: Annotated[
+        Text, Doc(description="The alert's label that names a cluster under --clusters-dir. Unset: this cluster.")
+    ] = ""
+    when_resolved: Annotated[
+        Literal["Release", "Hold"], Doc(description="Give the node back once its alerts are resolved, or keep it.")
+    ] = "Hold"
+
+
+class Trigger(Part, frozen=True, kw_only=True):
+    """The signal. Set exactly one."""
+
+    condition: ConditionTrigger | None = None
+    alert: AlertTrigger | None = None
+    sriov: SriovTrigger | None = None
+    daemon_set_update: DaemonSetUpdateTrigger | None = None
+    repair: RepairTrigger | None = None
+
+    @property
+    def kinds(self) -> list[str]:
+        """The fields that are set."""
+        return [name for name in self.__struct_fields__ if getattr(self, name) is not None]
+
+
+class RuleSpec(Part, frozen=True, kw_only=True):
+    """The signal, and the work that it asks for."""
+
+    node_selector: Annotated[Selector, Doc(description="The nodes it may ask for; empty for all.")] = Selector()
+    trigger: Trigger
+    max_nodes: Annotated[
+        Annotated[int, Doc(ge=1, le=2**31 - 1)] | Percentage,
+        Doc(description="Conditions and alerts: a signal from more nodes than this (at least 1) is not acted on."),
+    ] = "20%"
+    dry_run: Annotated[bool, Doc(description="Only say, in Events and the status, what it would ask for.")] = False
+    template: Work = Work()
+
+    def node_limit(self, selected: int) -> int:
+        """`maxNodes` as a number, when the rule selects so many nodes."""
+        if isinstance(self.max_nodes, int):
+            return self.max_nodes
+        return max(1, selected * int(self.max_nodes.removesuffix("%")) // 100)
+
+
+class RuleStatus(Part, frozen=True, kw_only=True):
+    """Written by the controller."""
+
+    conditions: Annotated[tuple[StatusCondition, ...], Doc(description="Ready: false while something is wrong.")] = ()
+    active: Annotated[int | None, Doc(description="How many of its Maintenances have not succeeded yet.")] = None
+    nodes: Annotated[str, Doc(description="Their nodes.")] = ""
+    would_request: Annotated[str, Doc(description="With dryRun, the nodes that it would ask for.")] = ""
+    last_action: Annotated[str, Doc(description="The latest thing it did.")] = ""
+    last_action_time: Annotated[datetime | None, Doc(description="When it did that.")] = None
+
+
+class MaintenanceRule(Object):
+    """Turns a signal about a node into a Maintenance. Deleting it does not release a node under work."""
+
+    spec: RuleSpec
+    status: RuleStatus = RuleStatus()
+    unreadable: str = ""  # not stored: why this is only a stand-in
+
+
+def _unreadable_rule(metadata: Meta, cause: str) -> MaintenanceRule:
+    return MaintenanceRule(metadata, RuleSpec(trigger=Trigger()), unreadable=cause)
+
+
+RULES = Kind(API_VERSION, "maintenancerules", MaintenanceRule, _unreadable_rule)
+
+
+def rule_problem(rule: MaintenanceRule) -> str:
+    """Why the rule cannot run at all, or nothing."""
+    if rule.unreadable:
+        return f"cannot read the rule: {rule.unreadable}"
+    if not is_label_value(rule.name):
+        return "the rule's name becomes a label, so it can have 63 characters at most"
+    if len(rule.spec.trigger.kinds) != 1:
+        return "trigger: set exactly one of condition, alert, sriov, daemonSetUpdate and repair"
+    if problem := selector_problem(rule.spec.node_selector):
+        return f"nodeSelector: {problem}"
+    return ""
+
+
+def maintenance_name(rule: str, node: str) -> str:
+    """`RULE.NODE`, so that a repeated signal finds it. No two pairs share a name."""
+    name = f"{rule}.{node}"
+    if "." not in rule and len(name) <= 253:
+        return name
+    digest = hashlib.sha256(f"{rule}/{node}".encode()).hexdigest()[:16]
+    return f"{name[:236].rstrip('.-')}-{digest}"

@@ -1,0 +1,109 @@
+"""Runs one trigger for each MaintenanceRule, for as long as this replica leads."""
+
+import asyncio
+import logging
+import time
+from importlib import import_module
+
+from vacate.errors import VacateError
+from vacate.kube.mirror import Mirror
+from vacate.maintenance.world import World
+from vacate.tasks import Wakeup, stop, task_group
+from vacate.triggers.context import Context, delete_maintenance
+from vacate.triggers.report import Report
+from vacate.triggers.requests import has_begun, rule_of
+from vacate.triggers.rule import CAUSE, RULES, MaintenanceRule, rule_problem
+
+log = logging.getLogger("vacate.rules")
+
+# By the field of `spec.trigger`. Each has `async def run(context)`.
+_MODULES = {
+    "condition": "vacate.triggers.conditions",
+    "alert": "vacate.triggers.alerts.follower",
+    "sriov": "vacate.triggers.sriov",
+    "daemon_set_update": "vacate.triggers.daemon_set_update",
+    "repair": "vacate.triggers.repair",
+}
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
+_STEADY_SECONDS = 3.0  # a trigger that has run this long has got over its last failure
+
+
+async def run_rules(world: World) -> None:
+    """Never returns. Nothing that is wrong with one rule stops another."""
+    running: dict[tuple[str, int], asyncio.Task[None]] = {}
+    due = Wakeup()
+    async with Mirror(world.client, RULES) as rules:
+        try:
+            with rules.listen(due.set):
+                while True:
+                    outdated = running.keys() - map(_version, rules.values())
+                    await stop(*(running.pop(version) for version in outdated))
+                    for rule in rules.values():
+                        if _version(rule) not in running:
+                            task = asyncio.create_task(_run_rule(world, rules, rule), name=f"rule {rule.name}")
+                            running[_version(rule)] = task
+                    await due.wait(None if await _withdraw_orphans(world, rules) else _FIRST_PAUSE)
+        finally:
+            await stop(*running.values())
+
+
+def _version(rule: MaintenanceRule) -> tuple[str, int]:
+    return rule.uid, rule.metadata.generation
+
+
+async def _withdraw_orphans(world: World, rules: Mirror[MaintenanceRule]) -> bool:
+    """A deleted rule's requests leave the queue; work that has begun goes on. Return whether all is settled."""
+    orphans = [
+        item
+        for item in world.maintenances.values()
+        if (rule := rule_of(item)) and not rules.get(rule) and CAUSE in item.annotations
+        if not (item.terminating or has_begun(item))
+    ]
+    settled = True
+    for item in orphans:
+        try:
+            if await world.client.find(RULES, rule_of(item)):
+                continue  # the mirror is behind
+            if await delete_maintenance(world, item, if_unchanged=True):
+                message = f"Rule {rule_of(item)} was deleted before the work on {item.spec.node_name} began"
+                world.recorder.node(item.spec.node_name, "MaintenanceWithdrawn", message)
+            else:
+                settled = False
+        except VacateError as error:
+            log.warning("cannot withdraw %s, whose rule was deleted: %s", item.name, error)
+            settled = False
+    return settled
+
+
+async def _run_rule(world: World, rules: Mirror[MaintenanceRule], rule: MaintenanceRule) -> None:
+    report = Report(world, rules, rule)
+    try:
+        async with task_group() as group:
+            group.create_task(report.run())
+            if problem := rule_problem(rule):
+                report.problem("Invalid", problem)
+            else:
+                await _keep_running(world, rule, report)
+    finally:
+        world.supply_pools(rule.name, None)
+
+
+async def _keep_running(world: World, rule: MaintenanceRule, report: Report) -> None:
+    pause = _FIRST_PAUSE
+    while True:
+        started = time.monotonic()
+        recovered = asyncio.get_running_loop().call_later(_STEADY_SECONDS, report.problem, "TriggerFailed", "")
+        context = Context(world, rule, report)
+        try:
+            with context.listening():
+                await import_module(_MODULES[rule.spec.trigger.kinds[0]]).run(context)
+                await asyncio.Future()  # it has reported why it cannot work, and only a new spec changes that
+        except Exception as error:
+            if not isinstance(error, VacateError):
+                log.exception("rule %s failed", rule.name)
+            report.forget_problems(keep="TriggerFailed")
+            report.problem("TriggerFailed", str(error) or repr(error))
+        finally:
+            recovered.cancel()
+        pause = _FIRST_PAUSE if time.monotonic() - started > _LONGEST_PAUSE else min(pause * 2, _LONGEST_PAUSE)
+        await asyncio.sleep(pause)
