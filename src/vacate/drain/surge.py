@@ -20,11 +20,12 @@ from vacate.tasks import gather
 
 SURGED = "vacate.dev/surged"  # a label, by which the pod is found again
 SURGE_RECORD = "vacate.dev/surge"
+_VERSION = 1
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 
 class SurgeRecord(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    version: int = 1
+    version: int = _VERSION
     template_hash: str
     owners: tuple[Owner, ...]
     # The newest pods that the ReplicaSet had, by the server's clock. Any newer one is a replacement.
@@ -44,16 +45,20 @@ class SurgeRecord(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 def surge_record(pod: Pod) -> SurgeRecord | None:
+    """None if there is none, or if it is damaged or from a newer release."""
     try:
-        return msgspec.json.decode(pod.annotations[SURGE_RECORD], type=SurgeRecord)
+        record = msgspec.json.decode(pod.annotations[SURGE_RECORD], type=SurgeRecord)
     except (KeyError, msgspec.DecodeError):
         return None
+    return record if record.version <= _VERSION else None
 
 
 async def start_surge(
     client: Client, pod: Pod, workload: WorkloadId, siblings: Sequence[Pod], budgets: Sequence[Budget]
 ) -> str:
     """Return why the pod cannot surge, or "" once it has (or has gone)."""
+    if TEMPLATE_HASH not in pod.labels:
+        return "it is in no ReplicaSet"
     deployment = await client.find(DEPLOYMENTS, workload.name, pod.namespace)
     if deployment is None or deployment.terminating:
         return "its Deployment is gone"
@@ -83,11 +88,16 @@ async def start_surge(
 async def undo_surges(client: Client, node: str, report: Reporter) -> None:
     """Put every surged pod on the node back into its ReplicaSet."""
     for pod in await client.list(PODS, labels=SURGED, fields=f"spec.nodeName={node}"):
-        if pod.terminating or not (record := surge_record(pod)):
+        if pod.terminating:
+            continue
+        if not (record := surge_record(pod)):
+            problem = f"cannot undo the surge of {pod.key}: its record is damaged, or from a newer release"
+            report("warning", pod.key, "SurgeUnreadable", f"{problem}. Upgrade, or delete that pod")
             continue
         # The ReplicaSet will have one pod too many. Make sure that it drops the replacement, not a sibling.
         peers = await client.list(PODS, pod.namespace, labels=f"{TEMPLATE_HASH}={record.template_hash}")
-        for replacement in record.replacements(peers)[:1]:
+        if replacements := record.replacements(peers):
+            replacement = max(replacements, key=lambda item: (not item.ready, item.metadata.creation_timestamp))
             await _patch(client, replacement, annotations={_DELETION_COST: str(-(2**31) + 1)})
         await _patch(
             client,

@@ -56,7 +56,9 @@ def surge_obstacle(
     if deployment.spec.strategy.type == "Recreate":
         return "its Deployment's strategy is Recreate"
     for claim in claims:
-        if not {"ReadWriteMany", "ReadOnlyMany"} & set(claim.spec.access_modes):
+        modes = set(claim.spec.access_modes)
+        ephemeral = claim.controller is not None and claim.controller.kind == "Pod"  # the replacement gets its own
+        if not (ephemeral or "ReadWriteMany" in modes or modes == {"ReadOnlyMany"}):
             return f"its volume {claim.name} takes a single writer"
     for budget in budgets:
         if budget.spec.selector and budget.spec.selector.mentions(TEMPLATE_HASH):

@@ -1,0 +1,256 @@
+import asyncio
+import json
+import signal
+from contextlib import AsyncExitStack
+
+import pytest
+
+from tests.support.floor import add_volume, crowd, until_event, watch_floor
+from vacate.drain.options import DrainOptions
+from vacate.errors import DrainTimeoutError
+from vacate.kube.kinds import DEPLOYMENTS, PODS
+from vacate.sandbox import manifests as m
+from vacate.sandbox.stage import until, until_running
+from vacate.tasks import stop
+
+SURGE = DrainOptions(surge=True, timeout=90)
+SLOW = m.behaviour(start_after="300ms", stop_after="200ms")
+HASH = "pod-template-hash"
+
+
+def traces(pod):
+    found = [key for key in (*pod.labels, *pod.annotations) if key.startswith("vacate.dev/") or "deletion-cost" in key]
+    return found + ([] if HASH in pod.labels and pod.controller.kind == "ReplicaSet" else ["out of its ReplicaSet"])
+
+
+async def until_exactly(cluster, originals):
+    """The same pods as before, untouched, and no other."""
+
+    async def restored():
+        pods = await cluster.pods()
+        return {pod.uid for pod in pods} == {pod.uid for pod in originals} and not any(map(traces, pods))
+
+    await until(restored, "the original pods, and no others")
+
+
+async def test_ready_pods_never_fall_below_the_floor(cluster):
+    cases = {  # replicas, budget, floor
+        "single": (1, {"minAvailable": 1}, 1),
+        "all-by-number": (3, {"minAvailable": 3}, 3),
+        "all-by-percent": (3, {"minAvailable": "100%"}, 3),
+        "none-unavailable": (3, {"maxUnavailable": 0}, 3),
+        "no-budget": (1, None, 1),
+        "no-budget-many": (3, None, 1),
+        "lax-budget": (1, {"maxUnavailable": 1}, 1),
+        "roomy": (3, {"minAvailable": 2}, 2),
+    }
+    objects = [m.deployment(app, replicas, annotations=SLOW) for app, (replicas, _, _) in cases.items()]
+    objects += [m.budget(app, **spec) for app, (_, spec, _) in cases.items() if spec]
+    await crowd(cluster, *objects, running=18)
+    events = []
+
+    async with AsyncExitStack() as stack:
+        seen = {app: await stack.enter_async_context(watch_floor(cluster, app)) for app in cases}
+        await (await stack.enter_async_context(cluster.connect())).drain("a", SURGE, on_event=events.append)
+        await until_running(cluster.client, 18, cluster.namespace)
+
+    assert {app: seen[app].fewest_ready for app in cases} == {app: floor for app, (_, _, floor) in cases.items()}
+    assert {app: seen[app].most for app in cases if app != "no-budget-many"} == {
+        app: replicas + (app != "roomy") for app, (replicas, _, _) in cases.items() if app != "no-budget-many"
+    }
+    assert not [event for event in events if event.type == "surging" and "roomy" in event.pod]
+    assert [(pod.spec.node_name, traces(pod)) for pod in await cluster.pods()] == [("b", [])] * 18
+    assert {item.metadata.generation for item in await cluster.client.list(DEPLOYMENTS, cluster.namespace)} == {1}
+
+
+async def test_two_nodes_drained_at_once_do_not_count_on_each_other(cluster):
+    await cluster.add_nodes("a", "b")
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": {"app": "web"}},
+    }
+    await cluster.add(m.deployment("web", 2, annotations=SLOW, topologySpreadConstraints=[spread]), running=2)
+    await cluster.add_nodes("c")
+
+    async with watch_floor(cluster, "web") as seen, cluster.connect() as api:
+        outcomes = await api.drain_many(["a", "b"], SURGE, parallel=2)
+
+    assert sum(len(outcome.removed) for outcome in outcomes.values()) == 2
+    assert seen.fewest_ready == 1
+
+
+async def test_a_timeout_puts_the_pod_back(cluster):
+    await crowd(cluster, m.deployment("web", 2), m.budget("web", maxUnavailable=0), running=2, spare=())
+    originals, events = await cluster.pods(), []
+
+    async with watch_floor(cluster, "web") as seen, cluster.connect() as api:
+        with pytest.raises(DrainTimeoutError, match="moves one pod at a time"):
+            await api.drain("a", DrainOptions(surge=True, timeout=4), on_event=events.append)
+        await until_exactly(cluster, originals)
+
+    assert [event.code for event in events if event.type == "warning"] == ["SurgeUndone"]
+    assert (seen.fewest_ready, seen.most) == (2, 3)
+
+
+@pytest.mark.modern
+async def test_ctrl_c_drops_a_ready_replacement_and_keeps_the_siblings(cluster, proxy):
+    # The siblings share a node, which makes them the ReplicaSet's own first choice.
+    await crowd(cluster, m.deployment("web", 3), m.budget("web", minAvailable=3), running=3)
+    originals, asked = await cluster.pods(), asyncio.Event()
+
+    async def hold_back_evictions(call):
+        if call.is_eviction:
+            asked.set()
+            await asyncio.Event().wait()
+
+    proxy.fault = hold_back_evictions
+    async with watch_floor(cluster, "web") as seen:
+        running = await cluster.start("drain", "a", "--surge", kubeconfig=proxy.kubeconfig)
+        await asyncio.wait_for(asked.wait(), 90)
+        assert [pod.healthy for pod in await cluster.pods("b")] == [True]
+        running.signal(signal.SIGINT)
+        result = await running.result()
+        await until_exactly(cluster, originals)
+
+    assert result.status == 130
+    assert "undid the surge" in result.err
+    assert (seen.fewest_ready, seen.most) == (3, 4)
+
+
+@pytest.mark.parametrize("then", ["drain", "drain --surge", "uncordon"])
+async def test_the_next_run_finishes_or_undoes_a_killed_surge(cluster, then):
+    await crowd(cluster, m.deployment("web", annotations=SLOW), m.budget("web", minAvailable=1), running=1, spare=())
+    originals = await cluster.pods()
+
+    async with watch_floor(cluster, "web") as seen, cluster.connect() as api:
+        running = await cluster.start("drain", "a", "--surge")
+        await running.until_says("nowhere to go")
+        await running.kill()
+        (surged,) = await cluster.pods("a")
+        assert (surged.controller.kind, surged.labels) == ("Deployment", {"app": "web", "vacate.dev/surged": "true"})
+        if then == "uncordon":
+            await cluster.patch_node("a", {"spec": {"taints": [{"key": "full", "effect": "NoSchedule"}]}})
+            await api.uncordon("a")
+            await until_exactly(cluster, originals)
+        else:
+            await cluster.add_nodes("b")
+            await api.drain("a", DrainOptions(surge="--surge" in then, timeout=90))
+            assert [(pod.spec.node_name, traces(pod)) for pod in await cluster.pods()] == [("b", [])]
+
+    assert (seen.fewest_ready, seen.most) == (1, 2)
+
+
+async def test_a_replacement_that_cannot_start_says_why(cluster):
+    avoid = {"labelSelector": {"matchLabels": {"app": "shy"}}, "topologyKey": "zone"}
+    shy = m.deployment("shy", affinity={"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [avoid]}})
+    await cluster.add_nodes("a", labels={"zone": "one"})
+    await cluster.add(shy, running=1)
+    full = await cluster.add_namespace()
+    await cluster.add(m.deployment("web"), running=1, namespace=full)
+    (quota,) = await cluster.add(m.manifest("v1", "ResourceQuota", "q", spec={"hard": {"pods": "1"}}), namespace=full)
+    await cluster.add_nodes("b", labels={"zone": "one"})
+    originals, events = await cluster.pods(), []
+
+    async def quota_counted():
+        path = f"/api/v1/namespaces/{full}/resourcequotas/{quota.name}"
+        return json.loads(await cluster.client.request("GET", path))["status"].get("used")
+
+    await until(quota_counted, "the quota to be counted")
+    async with cluster.connect() as api:
+        drain = asyncio.create_task(api.drain("a", SURGE, on_event=events.append))
+        try:
+            assert (await until_event(events, "waiting", "exceeded quota")).pod.startswith(f"{full}/web")
+            assert "/shy" in (await until_event(events, "waiting", "anti-affinity")).pod
+        finally:
+            await stop(drain)
+
+    await until_exactly(cluster, originals)
+
+
+async def test_pods_that_must_not_run_twice_are_never_surged(cluster):
+    recreate = m.deployment("recreate")
+    recreate["spec"]["strategy"] = {"type": "Recreate"}
+    writer = m.deployment("writer", volumes=await add_volume(cluster, "disk", "ReadWriteOnce", "ReadOnlyMany"))
+    shared = m.deployment("shared", volumes=await add_volume(cluster, "share", "ReadWriteMany"))
+    others = [m.deployment("by-service"), m.deployment("by-budget"), m.stateful_set("stateful")]
+    await crowd(cluster, recreate, writer, shared, *others, running=6)
+    labels = {pod.labels["app"]: pod.labels for pod in await cluster.pods()}
+    service = m.manifest("v1", "Service", "pinned", spec={"selector": labels["by-service"], "ports": [{"port": 80}]})
+    budget = m.budget("pinned", selector={"matchLabels": labels["by-budget"]}, maxUnavailable=1)
+    await cluster.add(service, budget, running=6)
+    app, events = {pod.key: pod.labels["app"] for pod in await cluster.pods()}, []
+
+    async with cluster.connect() as api:
+        await api.drain("a", SURGE, on_event=events.append)
+
+    assert [app[event.pod] for event in events if event.type == "surging"] == ["shared"]
+    assert {app[event.pod]: event.message.partition(": ")[2] for event in events if event.code == "CannotSurge"} == {
+        "recreate": "its Deployment's strategy is Recreate",
+        "writer": "its volume disk takes a single writer",
+        "by-service": f"service {cluster.namespace}/pinned selects on {HASH}",
+        "by-budget": f"budget {cluster.namespace}/pinned selects on {HASH}",
+    }
+
+
+async def surge_by_hand(cluster, record):
+    """Do to the only pod what the first release did. `record` is frozen text: never regenerate it."""
+    (pod,) = await cluster.pods()
+    deployment = await cluster.client.get(DEPLOYMENTS, "web", cluster.namespace)
+    values = {
+        "$HASH": pod.labels[HASH],
+        "$UID": pod.controller.uid,
+        "$CREATED": pod.metadata.creation_timestamp.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "$POD": pod.name,
+    }
+    for name, value in values.items():
+        record = record.replace(name, value)
+    owner = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": deployment.uid, "controller": True}
+    metadata = {
+        "labels": {HASH: None, "vacate.dev/surged": "true"},
+        "annotations": {"vacate.dev/surge": record},
+        "ownerReferences": [owner],
+    }
+    await cluster.client.patch(PODS, pod.name, {"metadata": metadata}, pod.namespace)
+    await until_running(cluster.client, 2, cluster.namespace)
+    return pod
+
+
+VERSION_1 = (
+    '{"version":1,"templateHash":"$HASH","owners":[{"apiVersion":"apps/v1","kind":"ReplicaSet","name":"web-$HASH",'
+    '"uid":"$UID","controller":true,"blockOwnerDeletion":true}],"newest":"$CREATED","newestPods":["$POD"]}'
+)
+
+
+@pytest.mark.modern
+async def test_a_version_1_record_is_undone(cluster):
+    await crowd(cluster, m.deployment("web"), running=1)
+    original = await surge_by_hand(cluster, VERSION_1)
+
+    async with cluster.connect() as api:
+        await api.uncordon("a")
+
+    await until_exactly(cluster, [original])
+    assert (await cluster.pods())[0].metadata.owner_references == original.metadata.owner_references
+
+
+@pytest.mark.parametrize("record", [VERSION_1.replace('"version":1', '"version":2'), "{"], ids=["newer", "damaged"])
+async def test_a_record_that_cannot_be_read_is_left_alone_and_named(cluster, record):
+    await crowd(cluster, m.deployment("web"), running=1)
+    original = await surge_by_hand(cluster, record)
+
+    result = await cluster.vacate("uncordon", "a")
+
+    assert f"cannot undo the surge of {original.key}" in result.err
+    assert [pod.healthy for pod in await cluster.pods()] == [True, True]
+
+
+async def test_a_dry_run_surges_nothing(cluster, proxy):
+    await crowd(cluster, m.deployment("web"), running=1)
+
+    async with cluster.connect(proxy.kubeconfig) as api:
+        await api.drain("a", DrainOptions(surge=True, dry_run="server"))
+
+    assert len(proxy.evictions) == 1
+    assert not [call for call in proxy.calls if call.method == "PATCH" and "/pods/" in call.path]
