@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from vacate.kube.kubeconfig import ConnectOptions as ConnectOptions
     from vacate.library import Cluster as Cluster
     from vacate.library import connect as connect
+    from vacate.planning.report import Finding as Finding
+    from vacate.planning.report import NodePlan as NodePlan
+    from vacate.planning.report import Plan as Plan
+    from vacate.planning.report import PodPlan as PodPlan
 else:
     # Imported on first use, so that the command line starts with only what it needs.
     _HOMES = {
@@ -31,6 +35,7 @@ else:
         "NotFoundError UnreachableError VacateError",
         "kube.kubeconfig": "ConnectOptions",
         "library": "Cluster connect",
+        "planning.report": "Finding NodePlan Plan PodPlan",
     }
     _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
     __all__ = sorted(_HOME_OF)

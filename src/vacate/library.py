@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,6 +15,9 @@ from vacate.drain.scene import Engine
 from vacate.errors import VacateError
 from vacate.kube.client import Client
 from vacate.kube.kubeconfig import ConnectOptions
+
+if TYPE_CHECKING:
+    from vacate.planning.report import Plan
 
 _DEFAULTS = DrainOptions()
 
@@ -75,3 +79,21 @@ class Cluster:
         It raises only if the nodes cannot be found or cordoned; no pod has been evicted then.
         """
         return await operations.drain_nodes(self._engine, nodes, selector, options, parallel, on_event)
+
+    async def plan(
+        self,
+        nodes: str | Sequence[str] = (),
+        options: DrainOptions = _DEFAULTS,
+        *,
+        selector: str = "",
+        all_nodes: bool = False,
+        each_alone: bool = False,
+    ) -> "Plan":
+        """Say what a drain of the node or nodes would do, and what would stop it. Changes nothing.
+
+        The nodes are judged as cordoned together, unless `each_alone` or `all_nodes` is set.
+        """
+        from vacate.planning.planner import plan_nodes  # a program that only drains need not load it
+
+        names = [nodes] if isinstance(nodes, str) else nodes
+        return await plan_nodes(self._client, names, selector, options, all_nodes=all_nodes, each_alone=each_alone)

@@ -1,0 +1,106 @@
+"""`vacate plan`."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any, TextIO
+
+import click
+import msgspec
+
+from vacate.cli.connection import connect_options, connection_flags, ignored_namespace, run_connected
+from vacate.cli.drain_flags import drain_flags, drain_options
+from vacate.cli.flags import INTEGER, Command, flag, json_flag, switch
+from vacate.cli.output import say_warning, write
+from vacate.cli.targets import node_names, target_flags
+from vacate.errors import ConfigError
+from vacate.planning.planner import plan_nodes
+from vacate.planning.report import Finding, Plan
+from vacate.text import counted, name_some, printable
+
+BLOCKED = 3
+
+
+@click.command(cls=Command)
+@target_flags
+@switch("--all", "all_nodes", help="Judge every node of the cluster, each on its own.")
+@json_flag
+@flag("--parallel", type=INTEGER, default=1, hidden=True, expose_value=False)  # so that a drain's line can be pasted
+@drain_flags
+@connection_flags
+@ignored_namespace
+def plan(nodes: tuple[str, ...], selector: str, all_nodes: bool, output: str | None, **flags: Any) -> int:
+    """Say what a drain would do and what would stop it. Changes nothing.
+
+    Exits with 3 if it finds a blocker.
+
+    \b
+      vacate plan worker-1 --ignore-daemonsets
+      vacate plan --all --ignore-daemonsets --surge -o json
+    """
+    names, options = node_names(nodes), drain_options(flags)
+    if not (names or selector or all_nodes):
+        raise ConfigError("name a node, select some with -l, or pass --all")
+    result = run_connected(
+        connect_options(flags), lambda client: plan_nodes(client, names, selector, options, all_nodes=all_nodes)
+    )
+    if not result.nodes:
+        say_warning(f"no node matches {selector}" if selector else "the cluster has no nodes")
+    if output:
+        write(json.dumps(msgspec.to_builtins(result)))
+    elif result.nodes:
+        _print_table(_node_rows(result) if all_nodes else _pod_rows(result))
+        print_findings(result.findings)
+        write(f"\n{_summary(result, all_nodes)}")
+    return BLOCKED if result.verdict == "blocked" else 0
+
+
+def print_findings(findings: Sequence[Finding], stream: TextIO | None = None) -> None:
+    for finding in findings:
+        where = f" (on {name_some(finding.nodes, 3)})" if finding.nodes else ""
+        lines = (
+            f"{finding.severity.upper()} {finding.code}: {finding.object}{where}",
+            f"  {finding.message}",
+            f"  Fix: {finding.fix}.",
+        )
+        write("\n" + "\n".join(map(printable, lines)), stream)
+
+
+def _pod_rows(result: Plan) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [("NODE", "POD", "ACTION", "REASON")]
+    for node in result.nodes:
+        pods = [(node.name, f"{pod.namespace}/{pod.name}", pod.action, pod.reason) for pod in node.pods]
+        rows += pods or [(node.name, "<none>", "", "")]
+    return rows
+
+
+def _node_rows(result: Plan) -> list[tuple[str, ...]]:
+    codes: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for finding in result.findings:
+        for name in finding.nodes:
+            codes[name][finding.code] = None
+    blocked = _blocked_nodes(result)
+    rows: list[tuple[str, ...]] = [("NODE", "VERDICT", "PODS", "FINDINGS")]
+    for node in result.nodes:
+        actions = sorted(Counter(pod.action for pod in node.pods).items())
+        pods = ", ".join(f"{number} {action}" for action, number in actions) or "<none>"
+        rows.append((node.name, "blocked" if node.name in blocked else "ok", pods, ", ".join(codes[node.name])))
+    return rows
+
+
+def _blocked_nodes(result: Plan) -> set[str]:
+    return {name for finding in result.blockers for name in finding.nodes}
+
+
+def _print_table(rows: Sequence[Sequence[str]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    write("\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+
+
+def _summary(result: Plan, all_nodes: bool) -> str:
+    blockers = len(result.blockers)
+    counts = f"{counted(blockers, 'blocker')}, {counted(len(result.findings) - blockers, 'warning')}"
+    if all_nodes:
+        counts += f"; {len(_blocked_nodes(result))} of {counted(len(result.nodes), 'node')} blocked"
+    return f"Verdict: {result.verdict} ({counts})"

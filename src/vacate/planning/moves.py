@@ -1,0 +1,107 @@
+"""Looks up, for each pod that has to leave, what will govern its going."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from vacate.drain.budgets import budgets_of, needs_room
+from vacate.drain.classify import daemon_set_of, tier
+from vacate.drain.options import DrainOptions
+from vacate.drain.surge import SURGED
+from vacate.drain.workloads import WorkloadId, is_deployment, is_replicated, services_of, surge_obstacle, workload_of
+from vacate.kube.kinds import WORKLOADS
+from vacate.kube.objects import CORDON_TAINT, Budget, Service, Workload
+from vacate.planning.index import PodIndex
+from vacate.planning.objects import Pod
+from vacate.planning.scheduler import Demand, Scheduler
+from vacate.planning.snapshot import Snapshot, controller_id
+
+
+@dataclass(slots=True, eq=False)
+class Move:
+    pod: Pod
+    workload: WorkloadId | None
+    tier: tuple[int, bool]
+    healthy: bool
+    budgets: list[Budget]  # those that an eviction is checked against
+    budget: str  # the key of the one budget that counts it, if there is one
+    gated: bool  # it can leave only while that budget has room
+    recreated: bool
+    pinned: bool  # its replacement will be put on the same node, without asking the scheduler
+    tolerant: bool  # of the cordon
+    demand: Demand | None  # None if the scheduler will not be asked
+    awaited: bool  # by --wait-for-replacements
+    may_surge: bool
+
+
+class Survey:
+    """A snapshot with its indexes, made once however many nodes are judged."""
+
+    def __init__(self, snapshot: Snapshot, options: DrainOptions) -> None:
+        self.snapshot, self.options, self.scheduler = snapshot, options, Scheduler(snapshot)
+        self.nodes = {node.name: node for node in snapshot.nodes}
+        self.budgets = {budget.key: budget for budget in snapshot.budgets}
+        self.pods_on: defaultdict[str, list[Pod]] = defaultdict(list)
+        for pod in snapshot.pods:
+            self.pods_on[pod.spec.node_name].append(pod)
+        self.ready = Counter(workload_of(pod) for pod in snapshot.pods if pod.healthy)
+        self.daemon_sets = {
+            key: "daemonsets" in snapshot.unreadable or controller_id(pod) in snapshot.workloads
+            for pod in snapshot.pods
+            if (key := daemon_set_of(pod))
+        }
+        index = PodIndex(snapshot.pods)
+        self.covered = {key: index.select(item.namespace, item.spec.selector) for key, item in self.budgets.items()}
+        self._covering: defaultdict[str, list[Budget]] = defaultdict(list)
+        for key, pods in self.covered.items():
+            for pod in pods:
+                self._covering[pod.metadata.uid].append(self.budgets[key])
+        self._services: defaultdict[str, list[Service]] = defaultdict(list)
+        for service in snapshot.services:
+            self._services[service.namespace].append(service)
+
+    def move(self, pod: Pod) -> Move:
+        """For a pod that is neither finished nor terminating."""
+        options, workload, healthy = self.options, workload_of(pod), pod.healthy
+        covering = self._covering.get(pod.metadata.uid, [])
+        budgets = budgets_of(pod, covering)
+        # A surged pod has its replacement already.
+        recreated = workload is not None and workload.kind not in ("DaemonSet", "Node") and SURGED not in pod.labels
+        pinned = recreated and pod.metadata.created_bound and self._pins(pod)
+        return Move(
+            pod=pod,
+            workload=workload,
+            tier=tier(pod, options),
+            healthy=healthy,
+            budgets=budgets,
+            budget=covering[0].key if len(covering) == 1 else "",
+            gated=len(budgets) == 1 and not options.disable_eviction and needs_room(pod, budgets[0]),
+            recreated=recreated,
+            pinned=pinned,
+            tolerant=recreated and pod.tolerates(CORDON_TAINT),
+            demand=self.scheduler.demand(pod) if recreated and not pinned else None,
+            awaited=options.wait_for_replacements and healthy and recreated and is_replicated(workload),
+            may_surge=options.surge and healthy and recreated and is_deployment(workload),
+        )
+
+    def controller(self, pod: Pod) -> Workload | None:
+        """Known only for a pod that was created with its node's name."""
+        owner = controller_id(pod)
+        return self.snapshot.workloads.get(owner) if owner else None
+
+    def _pins(self, pod: Pod) -> bool:
+        """Where the template cannot be read, it is taken to be what the pod was made from."""
+        if controller := self.controller(pod):
+            return controller.spec.template.spec.node_name == pod.spec.node_name
+        kind = (owner := pod.controller) and WORKLOADS.get((owner.api_version, owner.kind))
+        return not kind or kind.plural in self.snapshot.unreadable
+
+    def surge_obstacle(self, move: Move) -> str:
+        snapshot, pod = self.snapshot, move.pod
+        deployment = snapshot.workloads.get(move.workload) if move.workload else None
+        if "deployments" in snapshot.unreadable:
+            deployment = Workload(pod.metadata)  # one with the default strategy
+        if deployment is None or deployment.terminating:
+            return "its Deployment is gone"
+        claims = (snapshot.claims.get(f"{pod.namespace}/{name}") for name in pod.claims)
+        services = services_of(pod, self._services[pod.namespace])
+        return surge_obstacle(deployment, move.budgets, services, filter(None, claims))

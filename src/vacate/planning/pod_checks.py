@@ -1,0 +1,125 @@
+"""Findings that follow from a pod or a node alone."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from vacate.drain.classify import Verdict, is_job_pod
+from vacate.drain.options import DrainOptions
+from vacate.durations import format_duration
+from vacate.planning.objects import DEFAULT_SCHEDULER, Node, Pod
+from vacate.planning.report import Finding, Severity
+from vacate.planning.subjects import nodes_of, pod_names, subject_of
+from vacate.text import counted, name_some
+
+LONG_GRACE_SECONDS = 300
+_DEFAULT_GRACE_SECONDS = 30
+_PASSING_FINALIZERS = {"batch.kubernetes.io/job-tracking"}  # on every Job's pod, and lifted at once
+_OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"  # with this taint, Kubernetes removes the pods by force
+_DO_NOT_DISRUPT = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "karpenter.sh/do-not-evict": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled": "true",
+}
+# By the classifier's code: the option that lifts a refusal, and what that does.
+LIFTED_BY = {
+    "DaemonSetPod": ("ignore_daemonsets", "Pass --ignore-daemonsets to leave it in place"),
+    "LocalStorage": ("delete_emptydir_data", "Pass --delete-emptydir-data if the data may go"),
+    "UnmanagedPod": ("force", "Pass --force to remove it for good, or --skip to leave it"),
+    "OrphanedPod": ("force", "Pass --force to remove it for good, or --skip to leave it"),
+}
+
+
+class Remark(NamedTuple):
+    """Something true of one pod. The pods of a workload that share it make one finding."""
+
+    code: str
+    severity: Severity
+    message: str
+    fix: str
+
+
+def gathered(remarks: Iterable[tuple[Pod, Remark]]) -> Iterator[Finding]:
+    groups: defaultdict[tuple[str, Remark], list[Pod]] = defaultdict(list)
+    for pod, remark in remarks:
+        groups[subject_of(pod), remark].append(pod)
+    for (subject, (code, severity, message, fix)), pods in groups.items():
+        yield Finding(code, severity, subject, message, fix, nodes_of(pods))
+
+
+def refused(verdict: Verdict) -> Remark:
+    return Remark(verdict.code, "blocker", f"the drain would refuse it: {verdict.reason}", LIFTED_BY[verdict.code][1])
+
+
+def remarks_on(pod: Pod, verdict: Verdict, options: DrainOptions) -> Iterator[Remark]:
+    """For a pod that the drain removes or waits for."""
+    if verdict.action == "wait":
+        if is_job_pod(pod):
+            message = "it is still running, and the drain would wait for it to finish"
+            yield Remark("RunningJob", "warning", message, "Pass --timeout to bound the wait")
+        return
+    if pod.metadata.finalizers and (finalizers := set(pod.metadata.finalizers) - _PASSING_FINALIZERS):
+        message = f"its pod stays until finalizer {name_some(finalizers)} is lifted"
+        fix = "Check the controller that owns it, or pass --skip-wait-for-delete-timeout"
+        yield Remark("Finalizer", "warning", message, fix)
+    if pod.finished:
+        return
+    grace = _grace(pod, options)
+    beyond_timeout = options.timeout and grace > max(options.timeout, _DEFAULT_GRACE_SECONDS)
+    if grace > LONG_GRACE_SECONDS or beyond_timeout:
+        message = f"its pod may take {format_duration(grace)} to stop" + (", past --timeout" if beyond_timeout else "")
+        yield Remark("LongGracePeriod", "warning", message, "Allow the time, or shorten it with --grace-period")
+    if pod.terminating:
+        return
+    if is_job_pod(pod):
+        message = "it is still running; the evicted pod loses its work, and may count as a failure"
+        yield Remark("RunningJob", "warning", message, "Pass --wait-for-jobs to let it finish")
+    if pod.annotations and (annotation := _plea(pod.annotations)):
+        message = f"its pod is annotated {annotation}, which a drain does not heed"
+        yield Remark("DoNotDisrupt", "warning", message, "Ask its owner, or pass --wait-for or --skip with its labels")
+    if pod.controller and (feature := unmodelled(pod)):
+        message = f"its pod uses {feature}, so the plan cannot tell whether a replacement has room"
+        yield Remark("NotModelled", "warning", message, "Check that another node can take it")
+
+
+def unmodelled(pod: Pod) -> str:
+    if pod.spec.scheduler_name != DEFAULT_SCHEDULER:
+        return f"the scheduler {pod.spec.scheduler_name}"
+    if pod.spec.needs.affinity.pod_affinity.required:
+        return "required pod affinity"
+    return "a ResourceClaim" if pod.spec.resource_claims else ""
+
+
+def _grace(pod: Pod, options: DrainOptions) -> int:
+    own = pod.metadata.deletion_grace_period_seconds if pod.terminating else pod.spec.termination_grace_period_seconds
+    if options.grace_period < 0:
+        return own
+    return min(own, options.grace_period) if pod.terminating else options.grace_period
+
+
+def _plea(annotations: dict[str, str]) -> str:
+    return next((f"{key}={value}" for key, value in _DO_NOT_DISRUPT.items() if annotations.get(key) == value), "")
+
+
+def node_findings(node: Node, judged: Sequence[tuple[Pod, Verdict]], options: DrainOptions) -> Iterator[Finding]:
+    """`judged` are its pods that the drain removes or waits for."""
+    subject, names = f"node/{node.name}", (node.name,)
+    if annotation := _plea(node.annotations):
+        message = f"it is annotated {annotation}, which a drain does not heed"
+        yield Finding("DoNotDisrupt", "warning", subject, message, "Ask whoever set it", names)
+    if not node.unreachable:
+        return
+    if awaited := [pod for pod, verdict in judged if verdict.action == "wait"]:
+        message = f"its kubelet is unreachable, so it will never report the end of {pod_names(awaited)}"
+        yield Finding("NodeUnreachable", "blocker", subject, message, "Drop --wait-for and --wait-for-jobs", names)
+    removed = [pod for pod, verdict in judged if verdict.action != "wait" and not pod.finished]
+    if any(taint.key == _OUT_OF_SERVICE for taint in node.spec.taints) or not removed:
+        return
+    if not options.skip_wait_for_delete_timeout > 0 and (stuck := [pod for pod in removed if _grace(pod, options)]):
+        message = f"its kubelet is unreachable, so {counted(len(stuck), 'pod')} would stay Terminating"
+        fix = "Pass --skip-wait-for-delete-timeout to leave them, or --grace-period=0 if the machine is surely off"
+        yield Finding("NodeUnreachable", "blocker", subject, message, fix, names)
+    else:
+        message = f"its kubelet is unreachable, so {counted(len(removed), 'pod')} may still run after the drain"
+        yield Finding("NodeUnreachable", "warning", subject, message, "Make sure that the machine is off", names)

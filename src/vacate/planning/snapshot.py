@@ -1,0 +1,155 @@
+"""Everything that a plan is made from, and the reads that gather it."""
+
+from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from vacate.drain.classify import daemon_set_of
+from vacate.drain.options import DrainOptions
+from vacate.drain.workloads import WorkloadId, is_deployment, workload_of
+from vacate.durations import utcnow
+from vacate.errors import ForbiddenError, NotFoundError
+from vacate.kube import kinds
+from vacate.kube.client import Client
+from vacate.kube.kinds import Kind, T
+from vacate.kube.objects import Budget, Object, Service, VolumeClaim, Workload
+from vacate.kube.selectors import Selector
+from vacate.planning.objects import Node, PersistentVolume, Pod, Quota
+from vacate.tasks import gather, task_group
+
+NODES = kinds.NODES.decoded_as(Node)
+PODS = kinds.PODS.decoded_as(Pod)
+VOLUMES = Kind("v1", "persistentvolumes", PersistentVolume)
+QUOTAS = Kind("v1", "resourcequotas", Quota)
+_FEW = 32  # up to this many objects are quicker to get one by one than to find in a list
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """Every node, pod and budget; of the other kinds, what the pods to be judged refer to. Mappings go by `key`."""
+
+    now: datetime
+    nodes: Sequence[Node]
+    pods: Sequence[Pod]
+    budgets: Sequence[Budget] = ()
+    workloads: Mapping[WorkloadId, Workload] = field(default_factory=dict)
+    claims: Mapping[str, VolumeClaim] = field(default_factory=dict)
+    volumes: Mapping[str, PersistentVolume] = field(default_factory=dict)
+    namespaces: Sequence[Object] = ()
+    services: Sequence[Service] = ()
+    quotas: Sequence[Quota] = ()
+    unreadable: Collection[str] = ()  # the plurals of kinds that the user may not read
+
+
+def controller_id(pod: Pod) -> WorkloadId | None:
+    """The pod's direct controller, whose template its replacement is made from."""
+    owner = pod.controller
+    return owner and WorkloadId(pod.namespace, owner.api_version, owner.kind, owner.name)
+
+
+async def take_snapshot(client: Client, targets: Collection[str] | None, options: DrainOptions) -> Snapshot:
+    """`targets` are the nodes to be judged; None stands for all. Only nodes and pods must be readable."""
+    reader = _Reader(client)
+    async with task_group() as group:
+        nodes = group.create_task(client.list(NODES))
+        pods = group.create_task(client.list(PODS))
+        budgets = group.create_task(reader.budgets())
+    judged = [pod for pod in pods.result() if not pod.finished and (targets is None or pod.spec.node_name in targets)]
+    surging = {pod.namespace for pod in judged if options.surge and is_deployment(workload_of(pod))}
+    async with task_group() as group:
+        workloads = group.create_task(reader.workloads(_deciding_workloads(judged, options)))
+        storage = group.create_task(reader.storage(judged))
+        namespaces = group.create_task(reader.namespaces(pods.result()))
+        services = group.create_task(reader.within(kinds.SERVICES, surging))
+        quotas = group.create_task(reader.within(QUOTAS, surging))
+    claims, volumes = storage.result()
+    return Snapshot(
+        now=utcnow(),
+        nodes=nodes.result(),
+        pods=pods.result(),
+        budgets=budgets.result(),
+        workloads=workloads.result(),
+        claims=claims,
+        volumes=volumes,
+        namespaces=namespaces.result(),
+        services=services.result(),
+        quotas=quotas.result(),
+        unreadable=reader.unreadable,
+    )
+
+
+def _deciding_workloads(pods: Iterable[Pod], options: DrainOptions) -> set[WorkloadId]:
+    """Those whose existence, template or strategy bears on a pod's fate."""
+    wanted = set()
+    for pod in pods:
+        if pod.metadata.created_bound or daemon_set_of(pod):
+            wanted.add(controller_id(pod))
+        if options.surge and is_deployment(workload := workload_of(pod)):
+            wanted.add(workload)
+    return {workload for workload in wanted if workload}
+
+
+class _Reader:
+    """Reads the kinds that a plan can do without, noting those it may not."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.unreadable: set[str] = set()
+
+    async def _optional(self, kind: Kind[T], read: Awaitable[list[T]]) -> list[T]:
+        try:
+            return await read
+        except ForbiddenError as error:
+            if error.code != 403:
+                raise
+            self.unreadable.add(kind.plural)
+            return []
+
+    async def budgets(self) -> list[Budget]:
+        try:
+            return await self._optional(kinds.BUDGETS, self._client.list(kinds.BUDGETS))
+        except NotFoundError:
+            return await self._optional(kinds.BETA_BUDGETS, self._client.list(kinds.BETA_BUDGETS))
+
+    async def namespaces(self, pods: Iterable[Pod]) -> list[Object]:
+        terms = (term for pod in pods for term in pod.spec.needs.affinity.pod_anti_affinity.required)
+        if all(term.namespace_selector in (None, Selector()) for term in terms):
+            return []
+        return await self._optional(kinds.NAMESPACES, self._client.list(kinds.NAMESPACES))
+
+    async def within(self, kind: Kind[T], namespaces: Collection[str]) -> list[T]:
+        scopes = namespaces if len(namespaces) <= _FEW else [""]
+        lists = await gather(self._optional(kind, self._client.list(kind, namespace)) for namespace in scopes)
+        return [item for items in lists for item in items]
+
+    async def named(self, kind: Kind[T], keys: Collection[str]) -> dict[str, T]:
+        """Either of the rights `get` and `list` will do."""
+
+        async def each() -> list[T]:
+            places = (key.rpartition("/") for key in keys)
+            found = await gather(self._client.find(kind, name, namespace) for namespace, _, name in places)
+            return [item for item in found if item]
+
+        async def listed() -> list[T]:
+            return [item for item in await self._client.list(kind) if item.key in keys]
+
+        first, second = (each, listed) if len(keys) <= _FEW else (listed, each)
+        try:
+            items = await first()
+        except ForbiddenError:
+            items = await self._optional(kind, second())
+        return {item.key: item for item in items}
+
+    async def workloads(self, wanted: Collection[WorkloadId]) -> dict[WorkloadId, Workload]:
+        async def of_kind(api_version: str, kind: str) -> dict[WorkloadId, Workload]:
+            ids = {f"{i.namespace}/{i.name}": i for i in wanted if (i.api_version, i.kind) == (api_version, kind)}
+            found = await self.named(kinds.WORKLOADS[api_version, kind], ids)
+            return {ids[key]: item for key, item in found.items()}
+
+        parts = await gather(of_kind(*kind) for kind in kinds.WORKLOADS)
+        return {key: item for part in parts for key, item in part.items()}
+
+    async def storage(self, pods: Iterable[Pod]) -> tuple[dict[str, VolumeClaim], dict[str, PersistentVolume]]:
+        keys = {f"{pod.namespace}/{name}" for pod in pods if pod.spec.volumes for name in pod.claims}
+        claims = await self.named(kinds.VOLUME_CLAIMS, keys)
+        return claims, await self.named(VOLUMES, {claim.spec.volume_name for claim in claims.values()} - {""})

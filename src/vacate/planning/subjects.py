@@ -1,0 +1,38 @@
+"""How findings name objects."""
+
+from collections.abc import Iterable
+
+from vacate.drain.workloads import WorkloadId, workload_of
+from vacate.kube.objects import Budget, Owner, Pod
+from vacate.text import name_some
+
+_BUILT_IN_GROUPS = ("", "apps", "batch", "policy")
+
+
+def workload_subject(workload: WorkloadId) -> str:
+    return f"{workload.kind.lower()}/{workload.namespace}/{workload.name}"
+
+
+def subject_of(pod: Pod) -> str:
+    """The object that a user would change: the pod's workload, or the pod if it has none."""
+    workload = workload_of(pod)
+    return workload_subject(workload) if workload else f"pod/{pod.key}"
+
+
+def budget_subject(budget: Budget) -> str:
+    return f"poddisruptionbudget/{budget.key}"
+
+
+def nodes_of(pods: Iterable[Pod]) -> tuple[str, ...]:
+    return tuple({pod.spec.node_name for pod in pods})
+
+
+def pod_names(pods: Iterable[Pod]) -> str:
+    names = [pod.name for pod in pods]
+    return f"{'pod' if len(names) == 1 else 'pods'} {name_some(names, 3)}"
+
+
+def is_custom(owner: Owner) -> bool:
+    """Whether it is a custom resource, and so the work of an operator."""
+    group = owner.api_version.rpartition("/")[0]
+    return group not in _BUILT_IN_GROUPS
