@@ -1,0 +1,71 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "vacate.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "vacate.clusterMetadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [vacate.dev], resources: [maintenances], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [vacate.dev], resources: [maintenancepools], verbs: [get, list, watch]}
+  - {apiGroups: [vacate.dev], resources: [maintenancerules], verbs: [get, list, watch, patch]}
+  - apiGroups: [vacate.dev]
+    resources: [maintenances/status, maintenancepools/status, maintenancerules/status]
+    verbs: [patch]
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # Cordon and drain. Surge patches a pod; a DaemonSet's pod is restarted by deleting it.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
+  # Read to judge a pod, and to know when it has really left.
+  - {apiGroups: [""], resources: [namespaces, services], verbs: [list]}
+  - {apiGroups: [""], resources: [replicationcontrollers, persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [apps], resources: [daemonsets, controllerrevisions], verbs: [get, list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch]}
+  {{- if .Values.rbac.conditions }}
+  # The condition trigger sets the node condition DrainScheduled.
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  {{- end }}
+  {{- if .Values.rbac.sriov }}
+  - {apiGroups: [sriovnetwork.openshift.io], resources: [sriovnetworknodestates], verbs: [get, list, watch, patch]}
+  - {apiGroups: [sriovnetwork.openshift.io], resources: [sriovnetworkpoolconfigs], verbs: [get, list, watch]}
+  - {apiGroups: [machineconfiguration.openshift.io], resources: [machineconfigpools], verbs: [get, list, watch, patch]}
+  - {apiGroups: [machineconfiguration.openshift.io], resources: [machineconfigs], verbs: [get]}
+  - {apiGroups: [config.openshift.io], resources: [infrastructures], verbs: [get]}
+  {{- end }}
+  {{- with .Values.rbac.extraRules }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "vacate.clusterMetadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "vacate.name" . }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "vacate.name" . }}, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "vacate.metadata" . | nindent 2 }}
+rules:
+  # RBAC cannot limit `create` to a name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vacate], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [vacate-ledger], verbs: [get, list, watch, patch, update]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "vacate.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "vacate.name" . }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "vacate.name" . }}, namespace: {{ .Release.Namespace | quote }}}

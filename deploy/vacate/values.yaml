@@ -1,0 +1,60 @@
+image:
+  # No image is published: build the Dockerfile and push it to a registry of your own.
+  repository: vacate
+  tag: ""  # by default the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One leads. With two, the other takes over at once when the leader's own node is drained.
+replicas: 2
+leaseDuration: 15s
+
+# The controller's configuration file: actions, allowBudgetBypass, allowDeadline, expireAfter.
+config: {}
+
+alerts:
+  # A Secret whose key `token` is the bearer token that Alertmanager sends. Without it, no alert is accepted.
+  tokenSecret: ""
+  # A Secret with one kubeconfig for each further cluster that alerts may name.
+  clustersSecret: ""
+
+tls:
+  # A Secret of type kubernetes.io/tls. With it, every endpoint is HTTPS.
+  secret: ""
+
+rbac:
+  # Each grants what one trigger needs, and can be turned off where that trigger is not used.
+  conditions: true
+  sriov: true
+  # Further rules for the ClusterRole, for example for a command that calls the API.
+  extraRules: []
+
+service:
+  port: 8080
+  annotations: {}
+
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 512Mi}
+
+# Never tolerate node.kubernetes.io/unschedulable: an evicted replica would return to the node being drained.
+tolerations:
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
+  - {key: CriticalAddonsOnly, operator: Exists}
+nodeSelector: {}
+affinity: {}  # replaces the default, which spreads the replicas over nodes
+priorityClassName: system-cluster-critical
+podAnnotations: {}
+podLabels: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+
+# For what actions need, such as a token file or an SSH key.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

@@ -1,0 +1,34 @@
+"""`vacate install`."""
+
+from typing import Any
+
+import click
+
+from vacate.cli.connection import connect_options, connection_flags, run_connected
+from vacate.cli.flags import Command, flag, switch
+from vacate.cli.output import say, write
+from vacate.controller.crds import as_yaml
+from vacate.controller.install import install_resources, manifests
+from vacate.errors import ConfigError
+from vacate.kube.selectors import is_dns_name
+from vacate.maintenance.settings import NAMESPACE
+
+
+@click.command(cls=Command)
+@flag("-n", "--namespace", default=NAMESPACE, metavar="NAME", help=f"The controller's; by default {NAMESPACE}.")
+@switch("--print", "only_print", help="Print the YAML, and contact no cluster.")
+@connection_flags
+def install(namespace: str, only_print: bool, **flags: Any) -> int:
+    """Apply the custom resource definitions and the controller's namespace.
+
+    Returns when they can be used. Run it again after an upgrade.
+    """
+    if not is_dns_name(namespace) or "." in namespace or len(namespace) > 63:
+        raise ConfigError(f"{namespace!r} cannot name a namespace: use up to 63 lower-case letters, digits and dashes")
+    if only_print:
+        write(as_yaml(manifests(namespace)).rstrip("\n"))
+        return 0
+    outcomes = run_connected(connect_options(flags), lambda client: install_resources(client, namespace))
+    for name, outcome in outcomes.items():
+        say(f"{name} {outcome}")
+    return 0

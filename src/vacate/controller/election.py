@@ -1,0 +1,202 @@
+"""Leader election on a Lease. No replica compares its clock with another's: each only measures time passing."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from vacate.durations import utcnow
+from vacate.errors import ApiError, ForbiddenError, NotFoundError, VacateError
+from vacate.kube.client import MERGE, Client
+from vacate.kube.kinds import Kind
+from vacate.kube.mirror import Mirror
+from vacate.kube.objects import Object, Slim
+from vacate.tasks import Wakeup, stop
+
+LEASE_NAME = "vacate"
+_JSON_PATCH = "application/json-patch+json"
+log = logging.getLogger("vacate.election")
+
+
+class LeaseSpec(Slim):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    acquire_time: str = ""
+    renew_time: str = ""
+    lease_transitions: int = 0
+
+
+class Lease(Object):
+    spec: LeaseSpec
+
+
+LEASES = Kind("coordination.k8s.io/v1", "leases", Lease)
+
+
+class NotLeaderError(VacateError):
+    """This replica may not act: it does not hold the Lease, or could not renew it in time."""
+
+
+class Election:
+    """One replica's part. `client` must not be one whose writes `check` guards."""
+
+    def __init__(self, client: Client, namespace: str, identity: str, lease_seconds: float = 15) -> None:
+        self._client, self._namespace, self.identity = client, namespace, identity
+        self._lease_seconds = lease_seconds
+        # client-go's proportions: 15 s, 10 s and 2 s.
+        self._renew_deadline, self._retry_seconds = lease_seconds * 2 / 3, lease_seconds * 2 / 15
+        self._valid_until = 0.0
+        # The Lease is ours by its acquireTime, since a namesake could have our identity. A claim whose reply
+        # was lost may have been accepted, so all are kept until one is known to be.
+        self._claims: list[str] = []
+        self._has_run = False
+
+    @property
+    def leading(self) -> bool:
+        return time.monotonic() < self._valid_until
+
+    def check(self) -> None:
+        """Raise unless the Lease was renewed within the deadline. Holds even in a process that was frozen."""
+        if not self.leading:
+            raise NotLeaderError(f"{self.identity} is not the leader")
+
+    async def run(self, lead: Callable[[], Awaitable[None]]) -> None:
+        """Run `lead` for each term won, until cancelled or until `lead` ends by itself."""
+        while True:
+            try:
+                await self._campaign()
+                if await self._serve(lead):
+                    return
+            finally:
+                self._valid_until = 0.0
+                await self._release()
+
+    async def _campaign(self) -> None:
+        while True:
+            try:
+                async with Mirror(self._client, LEASES, self._namespace, name=LEASE_NAME) as leases:
+                    return await self._stand_by(leases)
+            except VacateError as error:
+                await self._after_failure(error)
+
+    async def _stand_by(self, leases: Mirror[Lease]) -> None:
+        wakeup, seen, free_at, leader = Wakeup(), "", 0.0, ""
+        with leases.listen(wakeup.set):
+            while True:
+                lease = next(iter(leases.values()), None)
+                # A deleted Lease changes nothing: its holder has yet to notice, and is waited out.
+                if lease and lease.metadata.resource_version != seen:
+                    seen, spec = lease.metadata.resource_version, lease.spec
+                    free_at = 0.0
+                    if spec.holder_identity and spec.acquire_time not in self._claims:
+                        free_at = time.monotonic() + (spec.lease_duration_seconds or self._lease_seconds)
+                        self._has_run = True
+                        if leader != (leader := spec.holder_identity):
+                            log.info("standing by", extra={"fields": {"leader": leader}})
+                if (left := free_at - time.monotonic()) > 0:
+                    await wakeup.wait(left)
+                    continue
+                try:
+                    return await self._claim(lease)
+                except VacateError as error:
+                    if not (isinstance(error, ApiError) and error.code == 409):
+                        await self._after_failure(error)
+                # Do not rely on the watch alone, which may be what is broken.
+                if current := await self._client.find(LEASES, LEASE_NAME, self._namespace):
+                    leases.put(current)
+                await wakeup.wait(self._retry_seconds)
+
+    async def _after_failure(self, error: VacateError) -> None:
+        """A missing right or namespace at the start is a wrong installation. Anything later may pass."""
+        if isinstance(error, ForbiddenError | NotFoundError) and not self._has_run:
+            raise VacateError(
+                f"cannot use the Lease {self._namespace}/{LEASE_NAME}: {error}. "
+                "Check --namespace, and the controller's rights there"
+            ) from None
+        log.warning("cannot take part in the election: %s", error)
+        await asyncio.sleep(self._retry_seconds)
+
+    async def _claim(self, lease: Lease | None) -> None:
+        started, now = time.monotonic(), _micro_time()
+        self._claims.append(now)
+        spec = {
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": math.ceil(self._lease_seconds),
+            "acquireTime": now,
+            "renewTime": now,
+            "leaseTransitions": lease.spec.lease_transitions + 1 if lease else 0,
+        }
+        if lease:
+            body = {"metadata": {"resourceVersion": lease.metadata.resource_version}, "spec": spec}
+            await self._send("PATCH", LEASE_NAME, body, MERGE)
+        else:
+            await self._send("POST", "", {"metadata": {"name": LEASE_NAME}, "spec": spec}, "application/json")
+        self._claims, self._has_run = [now], True
+        self._valid_until = started + self._renew_deadline
+
+    async def _serve(self, lead: Callable[[], Awaitable[None]]) -> bool:
+        """One term. Return whether `lead` came to its own end."""
+        working = asyncio.ensure_future(lead())
+        renewing = asyncio.create_task(self._renew(), name="renewal of the Lease")
+        try:
+            await asyncio.wait((working, renewing), return_when=asyncio.FIRST_COMPLETED)
+            ended = working if working.done() else renewing
+        finally:
+            try:
+                await stop(working)  # first, so that it may still write while it cleans up
+            finally:
+                await stop(renewing)
+        try:
+            ended.result()
+        except* NotLeaderError as errors:
+            log.warning("stopped leading", extra={"fields": {"cause": str(errors.exceptions[0])}})
+        else:
+            return True
+        return False
+
+    async def _renew(self) -> None:
+        trouble = "this process was not running"
+        while True:
+            await asyncio.sleep(min(self._retry_seconds, self._valid_until - time.monotonic()))
+            started = time.monotonic()
+            if not self.leading:
+                raise NotLeaderError(f"the Lease was not renewed within {self._renew_deadline:.3g}s: {trouble}")
+            try:
+                await self._set("renewTime", _micro_time(), self._valid_until - started)
+            except VacateError as error:
+                if isinstance(error, ApiError) and error.code in (404, 422):
+                    self._valid_until = 0.0
+                    raise NotLeaderError("the Lease was taken or deleted") from None
+                trouble = str(error)
+            else:
+                self._valid_until = started + self._renew_deadline
+
+    async def _release(self) -> None:
+        """If this fails, the Lease expires instead."""
+        if self._claims:
+            with suppress(VacateError):
+                await self._set("holderIdentity", "")
+
+    async def _set(self, field: str, value: str, seconds: float = math.inf) -> None:
+        """Change the Lease if it is still of our term, or else get a 422. Safe to repeat after a lost reply."""
+        patch = [
+            {"op": "test", "path": "/spec/holderIdentity", "value": self.identity},
+            {"op": "test", "path": "/spec/acquireTime", "value": self._claims[-1]},
+            {"op": "replace", "path": f"/spec/{field}", "value": value},
+        ]
+        await self._send("PATCH", LEASE_NAME, patch, _JSON_PATCH, seconds)
+
+    async def _send(self, method: str, name: str, body: object, style: str, seconds: float = math.inf) -> None:
+        try:
+            # Half the deadline, so that one request that hangs leaves time for another.
+            async with asyncio.timeout(min(seconds, self._renew_deadline / 2)):
+                await self._client.send(method, LEASES.path(self._namespace, name), body, content_type=style)
+        except TimeoutError:
+            raise VacateError("the API server did not answer in time") from None
+
+
+def _micro_time() -> str:
+    """The API accepts a Lease's times with exactly six decimals."""
+    return utcnow().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
