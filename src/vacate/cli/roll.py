@@ -1,0 +1,183 @@
+"""`vacate roll`."""
+
+import asyncio
+import shlex
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+import msgspec
+
+from vacate.cli.connection import connect_options, connection_flags, ignored_namespace, run
+from vacate.cli.drain_flags import drain_flags, drain_options
+from vacate.cli.flags import DURATION, Command, flag, switch
+from vacate.cli.lines import PlainLines, json_line
+from vacate.cli.output import on_terminal, say, say_error, say_warning, write
+from vacate.cli.plan import print_findings
+from vacate.cli.roll_progress import RollProgress
+from vacate.cli.targets import node_names, target_flags, uncordon_command
+from vacate.drain.options import DrainOptions
+from vacate.drain.record import is_held_by
+from vacate.errors import VacateError
+from vacate.kube.client import Client
+from vacate.kube.kubeconfig import ConnectOptions
+from vacate.roll.command import command_for
+from vacate.roll.options import RollOptions
+from vacate.roll.rollout import Roll, open_roll
+from vacate.roll.unmarking import abandon
+from vacate.text import counted, name_some, printable
+
+BLOCKED = 3
+_ROLL = "Roll"
+
+
+@click.command(cls=Command, after_dashes=True)
+@target_flags
+@flag(
+    "--max-unavailable",
+    group=_ROLL,
+    default="1",
+    metavar="N|N%",
+    help="How many of the nodes may be cordoned or NotReady at once (default 1).",
+)
+@flag("--topology-key", group=_ROLL, metavar="LABEL", help="Finish the nodes that share a value before the next.")
+@flag("--cooldown", group=_ROLL, type=DURATION, default=0, help="Pause between a node's return and the next start.")
+@switch("--expect-reboot", group=_ROLL, help="A node is back only once it has a new boot ID.")
+@flag("--command-timeout", group=_ROLL, type=DURATION, default=0, help="Stop a command after this long, and fail.")
+@flag(
+    "--ready-timeout",
+    group=_ROLL,
+    type=DURATION,
+    default="15m",
+    help="How long a node may take to come back (default 15m; 0: no limit).",
+)
+@switch("--no-plan", group=_ROLL, help="Start even if `vacate plan` would find a blocker.")
+@switch("--no-steer", group=_ROLL, help="Do not steer evicted pods toward finished nodes.")
+@switch("-y", "--yes", group=_ROLL, help="Do not ask for confirmation on a terminal.")
+@switch("--abandon", "give_up", group=_ROLL, help="Give up the unfinished roll of these nodes, and clear its marks.")
+@flag("-o", "--output", type=click.Choice(["json"]), metavar="json", help="Print one JSON event per line.")
+@drain_flags
+@connection_flags
+@ignored_namespace
+def roll(nodes: tuple[str, ...], selector: str, output: str | None, give_up: bool, **flags: Any) -> int:
+    """For each node: drain, run a command, wait until it is Ready, uncordon.
+
+    The command follows `--`, with {node} for the node's name. No shell is used. The roll stops at the first
+    failure; running it again resumes.
+
+    \b
+      vacate roll -l pool=old --max-unavailable 20% --ignore-daemonsets -- ./patch.sh {node}
+      vacate roll -l pool=old --abandon
+    """
+    names, drain, connection = node_names(nodes), drain_options(flags), connect_options(flags)
+    if give_up:
+        return run(_abandon(connection, names, selector, drain, bool(output)))
+    no_plan, yes = flags.pop("no_plan"), flags.pop("yes")
+    command = tuple(click.get_current_context().meta.get("after_dashes", ()))
+    options = RollOptions(command=command, steer=not flags.pop("no_steer"), **flags)
+    progress = RollProgress(as_json=bool(output))
+
+    async def work() -> int:
+        async with Client(connection) as client, open_roll(client, names, selector, options, drain, progress) as found:
+            if not found.fleet.marks:
+                say_warning(f"no node matches {selector}")
+                return 0
+            if not no_plan and not await _plan_passes(found, bool(output)):
+                return BLOCKED
+            if obstacle := found.obstacle():
+                say_warning(f"the roll will have to wait, as {obstacle}")
+            if drain.dry_run != "none":
+                await _rehearse(found, options, drain, bool(output))
+                return 0
+            if not (yes or output) and on_terminal() and sys.stdin.isatty() and not await _confirmed(found, options):
+                say("Nothing was changed.", sys.stderr)
+                return 1
+            return await _run(found, progress)
+
+    return run(work())
+
+
+async def _plan_passes(found: Roll, as_json: bool) -> bool:
+    findings = await found.findings()
+    blockers = sum(finding.severity == "blocker" for finding in findings)
+    if as_json:
+        _json({"type": "planned", "verdict": "blocked" if blockers else "ok", "findings": findings})
+    elif findings:
+        print_findings(findings, sys.stderr)
+    if blockers:
+        say_error(f"the plan found {counted(blockers, 'blocker')}, so nothing was changed. Pass --no-plan to go ahead")
+    return not blockers
+
+
+async def _rehearse(found: Roll, options: RollOptions, drain: DrainOptions, as_json: bool) -> None:
+    suffix = "(dry run)" if drain.dry_run == "client" else "(server dry run)"
+    for name in await found.rehearse():
+        words = command_for(options.command, name)
+        if as_json:
+            _json({"type": "rehearsed", "node": name, "command": words})
+        else:
+            say(f"node/{name} would be drained, then: {shlex.join(words)} {suffix}")
+
+
+async def _confirmed(found: Roll, options: RollOptions) -> bool:
+    left, total = found.fleet.unfinished, len(found.fleet.marks)
+    if not left:
+        return True
+    count = counted(total, "node") if len(left) == total else f"the last {len(left)} of {total} nodes"
+    say(f"This drains {count} of {found.fleet.client.server}, {found.limit} at a time: {name_some(left, 20)}")
+    click.echo(f"and runs for each: {printable(shlex.join(options.command))}\nGo ahead? [y/N] ", nl=False)
+    # Not `input`: it would block the loop, and so Ctrl-C.
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, typed.set)
+    try:
+        await typed.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+    return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
+
+
+async def _run(found: Roll, progress: RollProgress) -> int:
+    try:
+        with progress:
+            await found.run()
+    except VacateError as error:
+        say_error(str(error))
+        _summarise(found)
+        return 1
+    except BaseException:
+        _summarise(found)
+        raise
+    return 0
+
+
+def _summarise(found: Roll) -> None:
+    fleet = found.fleet
+    held = [node.name for node in fleet.nodes.values() if is_held_by(node, fleet.holder)]
+    cordoned = f"; still cordoned: {name_some(held, 20)}" if held else ""
+    done = len(fleet.marks) - len(fleet.unfinished)
+    say(f"So far: {done} of {counted(len(fleet.marks), 'node')} rolled{cordoned}.", sys.stderr)
+    say("Run the same command again to resume, or add --abandon to give up and clear the roll's marks.", sys.stderr)
+
+
+async def _abandon(
+    connection: ConnectOptions, names: Sequence[str], selector: str, drain: DrainOptions, as_json: bool
+) -> int:
+    command = click.get_current_context().meta.get("after_dashes", ())
+    async with Client(connection) as client:
+        result = await abandon(client, names, selector, command, drain.dry_run, json_line if as_json else PlainLines())
+    if as_json:
+        _json({"type": "abandoned", "cleared": result.cleared, "cordoned": result.cordoned})
+        return 0
+    if not result.cleared:
+        say_warning("these nodes are in no unfinished roll")
+    for name in result.cleared:
+        say(f"node/{name} cleared{'' if drain.dry_run == 'none' else ' (dry run)'}")
+    if result.cordoned:
+        say_warning(f"the command had started on {name_some(result.cordoned, 20)}, so the cordon stays there")
+        say(f"Once you have checked: {uncordon_command(result.cordoned, connection)}", sys.stderr)
+    return 0
+
+
+def _json(value: object) -> None:
+    write(msgspec.json.encode(value).decode())

@@ -1,0 +1,46 @@
+"""What a roll reports beside the events of its drains, and how it fails."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from vacate.drain.events import Event
+from vacate.errors import VacateError
+
+RollEventType = Literal[
+    "begun",  # code `Resumed` if an earlier run had begun it
+    "paused",  # no node may start; sent when the reason changes
+    "started",  # a node's turn has come
+    "running",  # its command has started
+    "output",  # one line of that command's
+    "returning",  # the command succeeded, and the node is not back yet
+    "rolled",
+    "dropped",  # the node was deleted before its command ran
+    "halted",  # the node failed
+    "completed",
+]
+
+
+class RollEvent(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`done` and `total` count nodes. New types and codes may appear."""
+
+    time: datetime
+    type: RollEventType
+    done: int
+    total: int
+    node: str = ""
+    code: str = ""
+    message: str = ""
+
+
+OnRollEvent = Callable[[Event | RollEvent], None]
+
+
+class RollError(VacateError):
+    """The roll stopped. `failures` maps each node that failed to the cause."""
+
+    def __init__(self, message: str, failures: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.failures = dict(failures or {})

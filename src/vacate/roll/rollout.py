@@ -1,0 +1,260 @@
+"""The roll's front door: finds its nodes, plans, and starts each node when it may go."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from msgspec.structs import replace
+
+from vacate.drain.budgets import budgets_of, needs_room, room
+from vacate.drain.classify import Facts, classify, daemon_set_of
+from vacate.drain.events import Reporter, Wait
+from vacate.drain.nodes import find_nodes, hold, local_holder
+from vacate.drain.operations import clean_up
+from vacate.drain.options import DrainOptions
+from vacate.drain.scene import Engine
+from vacate.drain.views import Views
+from vacate.durations import format_duration, utcnow
+from vacate.errors import ConfigError, VacateError
+from vacate.kube.client import Client
+from vacate.kube.kinds import NODES, PODS
+from vacate.kube.mirror import Mirror
+from vacate.kube.objects import Budget, Pod, namespace_of, node_of
+from vacate.planning.planner import plan_nodes
+from vacate.planning.report import Finding
+from vacate.roll.command import check_program
+from vacate.roll.events import OnRollEvent, RollError
+from vacate.roll.fleet import Fleet
+from vacate.roll.marks import digest, needs_command
+from vacate.roll.options import RollOptions
+from vacate.roll.order import Load, Member, State, easiest, eligible
+from vacate.roll.passage import Passage
+from vacate.roll.steering import repels, set_repelling
+from vacate.roll.unmarking import for_each, unmark
+from vacate.tasks import Wakeup, gather, stop
+
+
+@asynccontextmanager
+async def open_roll(
+    client: Client,
+    names: Sequence[str],
+    selector: str,
+    options: RollOptions,
+    drain: DrainOptions,
+    on_event: OnRollEvent = lambda event: None,
+) -> AsyncIterator["Roll"]:
+    """Find the roll's nodes, and how far an earlier run got. Nothing is written before `Roll.run`."""
+    selected = await find_nodes(client, names, selector)
+    async with Mirror(client, NODES) as nodes, Mirror(client, PODS) as pods:
+        views = Views(client, nodes, pods)
+        async with views.budgets() as budgets:
+            fleet = Fleet(client, nodes, selected, digest(names, selector, options.command), on_event)
+            yield Roll(Engine(client, views), fleet, pods, budgets, options, drain)
+
+
+class Roll:
+    def __init__(
+        self,
+        engine: Engine,
+        fleet: Fleet,
+        pods: Mirror[Pod],
+        budgets: Mirror[Budget] | None,
+        options: RollOptions,
+        drain: DrainOptions,
+    ) -> None:
+        self._engine, self.fleet, self._pods, self._budgets = engine, fleet, pods, budgets
+        self._options, self._drain = options, drain
+        self.limit = options.limit(len(fleet.marks))
+        self._active: dict[str, tuple[Passage, asyncio.Task[None]]] = {}
+        self._failures: dict[str, str] = {}
+        self._changed = Wakeup()
+        self._wait: Wait | None = None
+        self._idle_since = 0.0
+        for name in fleet.unfinished if "{node}" in options.command[0] else fleet.unfinished[:1]:
+            check_program(options.command, name)
+        key, members = options.topology_key, [node for name in fleet.marks if (node := fleet.nodes.get(name))]
+        if key and members and all(key not in node.labels for node in members):
+            raise ConfigError(f"none of these nodes has the label {key}: check --topology-key")
+
+    async def findings(self) -> list[Finding]:
+        """What `plan` says of each node still to drain. A budget that is only exhausted for now is waited for."""
+        fleet = self.fleet
+        names = [
+            name
+            for name in fleet.unfinished
+            if (node := fleet.nodes.get(name)) and needs_command(node, fleet.marks[name], self._options.expect_reboot)
+        ]
+        if not names:
+            return []
+        plan = await plan_nodes(fleet.client, names, "", self._drain, each_alone=True)
+        return [replace(item, severity="warning") if item.code == "BudgetExhausted" else item for item in plan.findings]
+
+    def obstacle(self) -> Wait | None:
+        """Why the roll will come to wait, if the nodes that are cordoned for other reasons stay so."""
+        members = [
+            replace(member, state="done") if member.down == "cordoned" else replace(member, down="")
+            for member in self._members()
+            if not member.begun
+        ]
+        outcome = eligible(members, self.limit)
+        return outcome if isinstance(outcome, Wait) else None
+
+    async def rehearse(self) -> list[str]:
+        """The unfinished nodes in the order they would go if nothing changed. Writes nothing."""
+        fleet = self.fleet
+        if self._drain.dry_run == "server":
+            holder = local_holder(fleet.holder, self._drain.reason)
+            nodes = {name: node for name in fleet.unfinished if (node := fleet.nodes.get(name))}
+            await for_each(nodes, lambda name: hold(fleet.client, nodes[name], holder, "server"))
+        members, order = {member.name: member for member in self._members()}, []
+        loads, rooms = {name: self._load(name) for name in fleet.unfinished}, self._rooms()
+        while (candidates := eligible(list(members.values()), len(members) + 1)) and isinstance(candidates, list):
+            order.append(name := easiest({item.name: loads[item.name] for item in candidates}, rooms, ()))
+            members[name] = replace(members[name], state="done")
+        return order
+
+    async def run(self) -> None:
+        """Roll every unfinished node and remove all marks, or raise with the progress left on the nodes."""
+        fleet = self.fleet
+        if self._drain.dry_run != "none":
+            raise ConfigError("a dry run cannot roll nodes: rehearse it instead")
+        fleet.report("begun", code="Resumed" if fleet.resumed else "")
+        try:
+            await for_each(fleet.marks, self._enrol)
+            with fleet.nodes.listen(self._changed.set, self._changed.set):
+                await self._roll_all()
+        except BaseException:
+            await stop(*(task for _, task in self._active.values()))
+            await gather(passage.settle(failed=False) for passage, _ in self._active.values())
+            # A stopped roll may stay so for days, and must not skew the scheduler meanwhile.
+            await clean_up(for_each(fleet.unfinished, self._stop_repelling), "untaint", Reporter("", fleet.on_event))
+            raise
+        await self._close()
+        fleet.report("completed")
+
+    async def _enrol(self, name: str) -> None:
+        fleet = self.fleet
+        await fleet.enrol(name)
+        wanted = self._options.steer and not fleet.marks[name].is_done
+        if (node := fleet.nodes.get(name)) and repels(node) != wanted:
+            await set_repelling(fleet.client, name, wanted)
+
+    async def _stop_repelling(self, name: str) -> None:
+        if (node := self.fleet.nodes.get(name)) and self.fleet.is_ours(node):
+            await set_repelling(self.fleet.client, name, False)
+
+    async def _roll_all(self) -> None:
+        self._idle_since = time.monotonic()
+        while True:
+            await self._collect()
+            for name in self.fleet.unfinished:
+                if name not in self._active and self.fleet.is_gone(name) and name not in self._failures:
+                    self.fleet.drop(name)
+            if not self._active and (self._failures or not self.fleet.unfinished):
+                break
+            if error := self.fleet.nodes.error:
+                raise error
+            await self._changed.wait(None if self._failures else self._start_nodes())
+        if self._failures:
+            causes = "\n".join(f"node {name} failed: {cause}" for name, cause in self._failures.items())
+            raise RollError(causes, self._failures)
+
+    async def _pass(self, name: str, passage: Passage) -> None:
+        try:
+            await passage.run()
+        except VacateError as error:
+            self._failures[name] = str(error)
+            self.fleet.report("halted", name, type(error).__name__.removesuffix("Error"), str(error))
+            # Commands under way may finish, but no other starts.
+            for other, task in self._active.values():
+                if other is not passage and other.draining and not other.called_off:
+                    other.called_off = task.cancel()
+            passage.draining = False
+            await passage.settle(failed=True)
+
+    async def _collect(self) -> None:
+        for name, (passage, task) in list(self._active.items()):
+            if task.done():
+                if task.cancelled():
+                    await passage.settle(failed=False)
+                else:
+                    task.result()
+                del self._active[name]
+                self._idle_since = time.monotonic()
+
+    def _start_nodes(self) -> float | None:
+        """Start all that may go. Return the seconds after which time alone could change that."""
+        loads: dict[str, Load] = {}
+        while (candidates := eligible(self._members(), self.limit)) and isinstance(candidates, list):
+            if not candidates[0].begun and (rest := self._cooldown_left()) > 0:
+                self._waits(Wait("Cooldown", f"cooling down for {format_duration(self._options.cooldown)}"))
+                return rest
+            draining = [name for name, (passage, _) in self._active.items() if passage.draining]
+            loads |= {name: self._load(name) for name in {*draining, *(c.name for c in candidates)} - loads.keys()}
+            choices = {candidate.name: loads[candidate.name] for candidate in candidates}
+            self._start(easiest(choices, self._rooms(), (loads[name] for name in draining)))
+        if not isinstance(candidates, Wait) or candidates.code == "Busy":
+            return None
+        self._waits(candidates)
+        if self._active or not (patience := self._options.ready_timeout):
+            return None
+        if (left := self._idle_since + patience - time.monotonic()) <= 0:
+            raise RollError(f"no node could start for {format_duration(patience)} (--ready-timeout): {candidates}")
+        return left
+
+    def _start(self, name: str) -> None:
+        passage = Passage(self._engine, self.fleet, name, self._options, self._drain)
+        task = asyncio.create_task(self._pass(name, passage), name=f"roll of {name}")
+        task.add_done_callback(self._changed.set)
+        self._active[name], self._wait = (passage, task), None
+
+    def _waits(self, wait: Wait) -> None:
+        if wait != self._wait:
+            self._wait = wait
+            if not self._active:
+                self._idle_since = time.monotonic()
+            self.fleet.report("paused", code=wait.code, message=wait.message)
+
+    def _cooldown_left(self) -> float:
+        now = utcnow()
+        # A time ahead of ours is from another machine's clock, and would stretch the pause.
+        ends = [mark.finished for mark in self.fleet.marks.values() if mark.finished and mark.finished <= now]
+        return self._options.cooldown - (now - max(ends)).total_seconds() if ends else 0
+
+    def _members(self) -> list[Member]:
+        members = []
+        for name, mark in self.fleet.marks.items():
+            node = self.fleet.nodes.get(name)
+            if node is None and mark.is_done:
+                continue
+            state: State = "active" if name in self._active else "done" if mark.is_done else "waiting"
+            down = "NotReady" if not (node and node.ready) else "cordoned" if node.cordoned else ""
+            zone = node.labels.get(self._options.topology_key, "") if node else ""
+            members.append(Member(name, state, down, zone, mark.is_begun, mark.failed))
+        return members
+
+    def _rooms(self) -> dict[str, int]:
+        return {} if self._budgets is None else {budget.key: room(budget) for budget in self._budgets.values()}
+
+    def _load(self, name: str) -> Load:
+        pods = [pod for pod in self._pods.by(node_of, name) if not (pod.finished or pod.terminating)]
+        facts = Facts(utcnow(), {key: True for pod in pods if (key := daemon_set_of(pod))})
+        leaving = [pod for pod in pods if classify(pod, facts, self._drain).action in ("evict", "delete")]
+        needs: Counter[str] = Counter()
+        if self._budgets is not None and not self._drain.disable_eviction:
+            for pod in leaving:
+                budgets = budgets_of(pod, self._budgets.by(namespace_of, pod.namespace))
+                needs.update(budget.key for budget in budgets if needs_room(pod, budget))
+        return Load(len(leaving), needs)
+
+    async def _close(self) -> None:
+        fleet = self.fleet
+        nodes = {name: node for name in fleet.marks if (node := fleet.nodes.get(name)) and fleet.is_ours(node)}
+        if not nodes:
+            return
+        last = max(nodes, key=lambda name: fleet.marks[name].phase == "closing")
+        await for_each([last], lambda name: fleet.advance(name, phase="closing"))
+        for names in (nodes.keys() - {last}, {last}):
+            await for_each(names, lambda name: unmark(fleet.client, fleet.nodes.get(name) or nodes[name]))

@@ -1,0 +1,139 @@
+import random
+
+import msgspec
+import pytest
+
+from vacate.drain.events import Wait
+from vacate.errors import ConfigError
+from vacate.kube.objects import Node
+from vacate.roll.marks import ROLL, Mark, digest, mark_of, needs_command, why_not_back
+from vacate.roll.options import RollOptions
+from vacate.roll.order import Load, Member, easiest, eligible
+
+A, B, C = Member("a"), Member("b"), Member("c")
+but = msgspec.structs.replace
+
+STARTS = {
+    "all are up": ([A, B], 1, ["a", "b"]),
+    "all have started": ([but(A, state="active"), but(B, state="done")], 1, []),
+    "one place left": ([but(A, state="active"), B], 2, ["b"]),
+    "last place taken": ([but(A, state="active"), B], 1, "Busy"),
+    "a node that is down goes first": ([A, but(B, down="NotReady")], 2, ["b"]),
+    "even beyond the limit": ([but(A, down="cordoned"), but(B, down="NotReady"), C], 1, ["a", "b"]),
+    "a finished node that is down counts": ([but(A, state="done", down="cordoned"), B], 1, "Unavailable"),
+    "an active node that is down counts once": ([but(A, state="active", down="cordoned"), B], 2, ["b"]),
+    "an earlier run's node goes first": ([but(A, down="cordoned"), but(B, begun=True)], 2, ["b"]),
+    "nothing new beside a retry": ([but(A, state="active", begun=True, failed=True), B], 2, "Retrying"),
+    "the zone at work": ([but(A, state="active", zone="y"), but(B, zone="x"), but(C, zone="y")], 3, ["c"]),
+    "no second zone": ([but(A, state="active", zone="y"), but(B, zone="x")], 3, "Zone"),
+    "a zone that is partly done": ([but(A, state="done", zone="y"), but(B, zone="x"), but(C, zone="y")], 1, ["c"]),
+    "the next zone": ([but(A, state="done", zone="y"), but(B, zone="x"), C], 1, ["b", "c"]),
+}
+
+
+@pytest.mark.parametrize(("members", "limit", "expected"), STARTS.values(), ids=STARTS.keys())
+def test_which_nodes_may_start(members, limit, expected):
+    outcome = eligible(members, limit)
+    assert (outcome.code if isinstance(outcome, Wait) else [member.name for member in outcome]) == expected
+
+
+def test_random_rolls_keep_the_limit_and_the_zone_and_end():
+    for seed in range(300):
+        dice = random.Random(seed)
+        limit = dice.randint(1, 4)
+        members = {str(n): Member(str(n), zone=dice.choice("xyz")) for n in range(dice.randint(1, 12))}
+        zones = []
+        while any(member.state != "done" for member in members.values()):
+            active = [member for member in members.values() if member.state == "active"]
+            assert len(active) <= limit
+            assert len({member.zone for member in active}) <= 1
+            outcome = eligible(list(members.values()), limit)
+            if outcome and isinstance(outcome, list) and (not active or dice.random() < 0.7):
+                chosen = but(dice.choice(outcome), state="active", down="cordoned", begun=True)
+                zones += [chosen.zone] if zones[-1:] != [chosen.zone] else []
+            else:
+                chosen = but(dice.choice(active), state="done", down="", begun=False)
+            members[chosen.name] = chosen
+        assert len(zones) == len(set(zones))
+
+
+CHOICES = {
+    "the emptiest": ({"a": Load(3), "b": Load(2)}, [], "b"),
+    "room beats size": ({"a": Load(1, {"shut": 1}), "b": Load(9, {"two": 2})}, [], "b"),
+    "slow beats shut": ({"a": Load(1, {"shut": 1}), "b": Load(9, {"one": 9})}, [], "b"),
+    "the least lacking": ({"a": Load(3, {"one": 3}), "b": Load(4, {"two": 3})}, [], "b"),
+    "a drain has the room": ({"a": Load(1, {"one": 1}), "b": Load(2, {"two": 2})}, [Load(1, {"one": 1})], "b"),
+    "a drain leaves room": ({"a": Load(1, {"two": 1}), "b": Load(2, {"one": 1})}, [Load(1, {"two": 1})], "a"),
+}
+
+
+@pytest.mark.parametrize(("loads", "draining", "expected"), CHOICES.values(), ids=CHOICES.keys())
+def test_which_node_is_easiest(loads, draining, expected):
+    assert easiest(loads, {"shut": 0, "one": 1, "two": 2}, draining) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "nodes", "limit"),
+    [("1", 9, 1), ("30", 9, 30), ("20%", 20, 4), ("20%", 19, 3), ("1%", 5, 1), ("100%", 7, 7)],
+)
+def test_the_limit(text, nodes, limit):
+    assert RollOptions(command=("true",), max_unavailable=text).limit(nodes) == limit
+
+
+@pytest.mark.parametrize("text", ["", "0", "0%", "-1", "101%", "1.5", "%", "2 ", "\u0663", "9" * 5000])
+def test_a_bad_limit_is_refused(text):
+    with pytest.raises(ConfigError, match="--max-unavailable must be"):
+        RollOptions(command=("true",), max_unavailable=text)
+
+
+def node(ready="True", boot="old", mark=None):
+    status = {"conditions": [{"type": "Ready", "status": ready}], "nodeInfo": {"bootID": boot}}
+    return msgspec.convert({"metadata": {"annotations": {ROLL: mark} if mark else {}}, "status": status}, Node)
+
+
+RETURNING = Mark(roll="r", run="1", phase="returning", boot_id="old")
+
+
+@pytest.mark.parametrize(
+    ("state", "expect_reboot", "why"),
+    [
+        (node(), False, ""),
+        (node("False"), False, "it is not Ready"),
+        (node(), True, "it has not rebooted"),
+        (node(boot=""), True, "it has not rebooted"),
+        (node("Unknown", "new"), True, "it is not Ready"),
+        (node(boot="new"), True, ""),
+        (None, False, "its Node object is gone"),
+    ],
+)
+def test_when_a_node_is_back(state, expect_reboot, why):
+    assert why_not_back(state, RETURNING, expect_reboot) == why
+
+
+RERUNS = {
+    "killed during the command": (node(boot="new"), but(RETURNING, phase="running"), True),
+    "killed while it reboots": (node(), RETURNING, False),
+    "timed out and never rebooted": (node(), but(RETURNING, failed=True), True),
+    "timed out and still down": (node("Unknown"), but(RETURNING, failed=True), False),
+    "timed out and back since": (node(boot="new"), but(RETURNING, failed=True), False),
+    "done": (node(), but(RETURNING, phase="done"), False),
+}
+
+
+@pytest.mark.parametrize(("state", "mark", "expected"), RERUNS.values(), ids=RERUNS.keys())
+def test_when_the_command_runs_again(state, mark, expected):
+    assert needs_command(state, mark, expect_reboot=True) == expected
+
+
+def test_a_version_1_mark_is_read_and_a_newer_one_is_not():
+    frozen = '{"version":1,"roll":"r","run":"1","phase":"returning","failed":false,"bootId":"old","finished":null}'
+    assert mark_of(node(mark=frozen)) == RETURNING
+    assert mark_of(node(mark=frozen.replace('"version":1', '"version":2'))) is None
+    assert mark_of(node(mark="[")) is None
+
+
+def test_what_makes_two_runs_the_same_roll():
+    assert digest([], "pool=old", ["./patch.sh", "{node}"]) == "4c9c86b3e9c0"  # a roll must survive an upgrade
+    assert digest(["a", "b"], "", ["x"]) == digest(["b", "a"], "", ["x"])
+    assert digest([], "a=1,b=2", ["x"]) == digest([], "b=2, a=1", ["x"])
+    assert digest([], "a=1", ["x y"]) != digest([], "a=1", ["x", "y"]) != digest([], "a=2", ["x", "y"])

@@ -1,0 +1,153 @@
+import asyncio
+import os
+import pty
+import signal
+
+import pytest
+
+from tests.roll.scene import SELECTOR, Pool
+from tests.support.commands import VACATE
+from vacate.kube.kinds import PODS
+from vacate.sandbox import manifests as m
+from vacate.sandbox.processes import isolated_environment
+from vacate.sandbox.stage import until
+
+
+async def test_after_kill_9_and_ctrl_c_the_same_command_resumes(cluster):
+    pool = await Pool.of(cluster, "abc")
+    for name in ("hold-b", "hold-c"):
+        pool.file(name).touch()
+
+    killed = await cluster.start(*pool.arguments())
+    await killed.until_says("[b] patching")
+    await killed.kill()
+    pool.file("hold-b").unlink()
+    interrupted = await cluster.start(*pool.arguments())
+    await interrupted.until_says("[c] patching")
+    interrupted.signal(signal.SIGINT)
+    second = await interrupted.result()
+    pool.file("hold-c").unlink()
+    third = await cluster.vacate(*pool.arguments("-o", "json"))
+
+    assert killed.out.splitlines()[:7] == [
+        "rolling 3 nodes",
+        "node/a cordoned",
+        "node/a drained",
+        "node/a running the command",
+        "[a] patching",
+        "node/a uncordoned",
+        "node/a rolled (1 of 3)",
+    ]
+    assert (second.status, second.out.splitlines()[0]) == (130, "resuming: 1 of 3 nodes rolled")
+    assert "So far: 2 of 3 nodes rolled; still cordoned: c." in second.err
+    assert third.status == 0
+    assert third.json_lines[0] == {"type": "planned", "verdict": "ok", "findings": []}
+    progress = [(line["type"], line["done"]) for line in third.json_lines if "total" in line]
+    assert progress == [("begun", 2), ("started", 2), ("running", 2), ("output", 2), ("rolled", 3), ("completed", 3)]
+    assert (pool.ran, await pool.cordoned(), await pool.marks()) == (list("abbcc"), [], [])
+
+
+async def test_a_failed_roll_bars_another_until_it_is_abandoned(cluster):
+    pool = await Pool.of(cluster, "abc")
+    pool.file("fail-b").touch()
+
+    failed = await cluster.vacate(*pool.arguments("--no-plan"))
+    other = await cluster.vacate("roll", "c", "--", "true")
+    abandoned = await cluster.vacate("roll", "c", "--abandon")
+
+    assert (failed.status, other.status, abandoned.status) == (1, 1, 0)
+    assert "error: node b failed: its command exited with status 1" in failed.err
+    assert "another selection or command is unfinished on c" in other.err
+    assert abandoned.out.splitlines() == ["node/a cleared", "node/b cleared", "node/c cleared"]
+    assert "vacate uncordon b" in abandoned.err
+    assert (await pool.cordoned(), await pool.marks()) == (["b"], [])
+
+
+async def test_abandoning_gives_back_a_node_that_the_command_never_reached(cluster):
+    pool = await Pool.of(cluster, "a")
+    await cluster.add(m.pod("bare", "a"), running=1)
+
+    assert (await cluster.vacate(*pool.arguments("--no-plan"))).status == 1
+    assert await pool.cordoned() == ["a"]
+    await Pool.of(cluster, "b")
+    await cluster.patch_node("b", {"metadata": {"annotations": {"vacate.dev/roll": "{damaged"}}})
+    assert "on b is damaged" in (await cluster.vacate(*pool.arguments())).err
+    assert (await cluster.vacate(*pool.arguments("--abandon"))).status == 0
+
+    assert (await pool.cordoned(), await pool.marks()) == ([], [])
+
+
+async def test_a_blocker_or_a_dry_run_changes_nothing_and_an_exhausted_budget_is_no_blocker(cluster, proxy):
+    pool = await Pool.of(cluster, "a")
+    await cluster.add(m.pod("bare", "a"), m.deployment("web", 2), m.budget("web", minAvailable=1), running=3)
+    await Pool.of(cluster, "b")
+    sick = (await cluster.pods(labels="app=web"))[0]
+    await cluster.client.patch(
+        PODS, sick.name, {"metadata": {"annotations": m.behaviour(ready="false")}}, sick.namespace
+    )
+    await cluster.add(running=2)
+
+    blocked = await cluster.vacate(*pool.arguments(), kubeconfig=proxy.kubeconfig)
+    dry = await cluster.vacate(*pool.arguments("--force", "--dry-run=server", "-o=json"), kubeconfig=proxy.kubeconfig)
+
+    assert (blocked.status, dry.status) == (3, 0), dry.out
+    assert "UnmanagedPod" in blocked.err
+    plan, *steps = dry.json_lines
+    assert "blocker" not in {finding["severity"] for finding in plan["findings"]}
+    assert [(step["node"], step["command"][-1]) for step in steps] == [("b", "b"), ("a", "a")]
+    assert [call.query for call in proxy.calls if call.method != "GET"] == [{"dryRun": "All"}] * 2
+    assert pool.ran == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["-l", SELECTOR], 1, "give the command to run for each node after --"),
+        (["--", "true"], 1, "name a node, or select some with -l"),
+        (["a", "--", "no-such-program"], 1, "cannot run 'no-such-program'"),
+        (["-l", "pool=none", "--", "true"], 0, "no node matches pool=none"),
+    ],
+)
+async def test_bad_usage_changes_nothing(cluster, arguments, status, message):
+    pool = await Pool.of(cluster, "a")
+
+    result = await cluster.vacate("roll", *arguments)
+
+    assert (result.status, await pool.cordoned(), await pool.marks()) == (status, [], [])
+    assert message in result.err
+
+
+@pytest.mark.parametrize(("answer", "status", "ran"), [(b"y\n", 0, ["a"]), (b"\n", 1, []), (None, 130, [])])
+async def test_a_terminal_is_asked_first_and_sees_the_progress(cluster, answer, status, ran):
+    pool = await Pool.of(cluster, "a")
+    pool.file("hold-a").touch()
+    ours, theirs = pty.openpty()
+    screen, loop = bytearray(), asyncio.get_running_loop()
+    loop.add_reader(ours, lambda: screen.extend(os.read(ours, 2**16)))
+    env = isolated_environment() | {"KUBECONFIG": str(cluster.kubeconfig), "TERM": "xterm", "HOME": str(cluster.home)}
+    process = await asyncio.create_subprocess_exec(
+        *VACATE, *pool.arguments(), stdin=theirs, stdout=theirs, stderr=theirs, env=env
+    )
+
+    async def until_shown(text):
+        async def shown():
+            return text in screen
+
+        await until(shown, repr(text))
+
+    try:
+        await until_shown(b"Go ahead? [y/N]")
+        assert await pool.marks() == []
+        os.write(ours, answer) if answer else process.send_signal(signal.SIGINT)
+        if ran:
+            await until_shown(b"0 of 1 node rolled")
+            pool.file("hold-a").unlink()
+            await until_shown(b"rolled 1 node")
+        assert (await process.wait(), pool.ran) == (status, ran)
+    finally:
+        pool.file("hold-a").unlink(missing_ok=True)
+        if process.returncode is None:
+            process.kill()
+        loop.remove_reader(ours)
+        os.close(ours)
+        os.close(theirs)
