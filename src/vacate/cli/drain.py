@@ -88,7 +88,7 @@ class _Tally:
 
     def __init__(self, connection: ConnectOptions, options: DrainOptions) -> None:
         self._connection, self._dry = connection, options.dry_run != "none"
-        self._cordoned: dict[str, bool] = {}  # whether this run did it
+        self._cordoned: dict[str, bool] = {}  # whether the cordon is the drain's alone, and so ours to undo
         self._drained: set[str] = set()
         self._removed = 0
         self._began = False
@@ -97,7 +97,7 @@ class _Tally:
     def count(self, event: Event) -> None:
         self._began = True
         if event.type == "cordoned":
-            self._cordoned[event.node] = event.code != "Already"
+            self._cordoned[event.node] = not event.message
         elif event.type == "uncordoned" or event.code in ("Uncordoned", "NodeDeleted"):
             self._cordoned.pop(event.node, None)
         elif event.type in ("evicted", "deleted"):
@@ -118,5 +118,5 @@ class _Tally:
         if self._cordoned:
             done.append(f"still cordoned: {name_some(self._cordoned, 20)}")
         say(f"So far: {'; '.join(done)}. Run the command again to continue.", sys.stderr)
-        if self._cordoned:
-            say(f"To undo: {uncordon_command(sorted(self._cordoned), self._connection)}", sys.stderr)
+        if ours := sorted(node for node, alone in self._cordoned.items() if alone):
+            say(f"To undo: {uncordon_command(ours, self._connection)}", sys.stderr)

@@ -77,6 +77,13 @@ class Flag(click.Option):
         super().__init__(*args, **kwargs)
         self.group, self.bare = group, bare
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """click takes the word after `--force` for its value. It is the command's next argument."""
+        arguments = [param for param in ctx.command.params if isinstance(param, click.Argument)]
+        if self.type is BOOLEAN and arguments:
+            return arguments[0].shell_complete(ctx, incomplete)
+        return super().shell_complete(ctx, incomplete)
+
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
         record = super().get_help_record(ctx)
         if record and self.bare:

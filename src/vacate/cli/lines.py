@@ -10,7 +10,7 @@ from vacate.drain.events import Event
 
 _SUFFIXES = {"none": "", "client": " (dry run)", "server": " (server dry run)"}
 # Most pods stop, or get their turn, within a moment. Only a wait that lasts is worth a line.
-_BRIEF = ("Stopping", "BudgetTurn")
+_BRIEF = ("Stopping", "BudgetTurn", "CatchingUp")
 _BRIEF_SECONDS = 1.0
 
 
@@ -26,8 +26,10 @@ class PlainLines:
         self._delayed: dict[tuple[str, str], asyncio.TimerHandle] = {}
 
     def __call__(self, event: Event) -> None:
-        if delayed := self._delayed.pop((event.node, event.pod), None):
-            delayed.cancel()
+        ended = [key for key in self._delayed if key[0] == event.node] if event.type == "failed" else []
+        for key in ((event.node, event.pod), *ended):
+            if delayed := self._delayed.pop(key, None):
+                delayed.cancel()
         match event.type:
             case "cordoned" | "uncordoned" | "drained":
                 already = "already " if event.code == "Already" else ""
@@ -42,6 +44,8 @@ class PlainLines:
                 say_warning(event.message)
             case "skipped" if event.code not in ("DaemonSetPod", "MirrorPod"):
                 say(f"leaving pod {event.pod}: {event.message}", sys.stderr)
+            case "stuck":  # the summary comes only when the other pods have gone
+                say(f"cannot remove pod {event.pod}: {event.message}", sys.stderr)
             case "waiting":
                 line = f"waiting for {f'pod {event.pod}' if event.pod else f'node/{event.node}'}: {event.message}"
                 if event.code in _BRIEF:

@@ -5,21 +5,25 @@ from contextlib import suppress
 from vacate.drain.events import OnEvent, Reporter
 from vacate.drain.nodes import change_node, hold
 from vacate.drain.options import DryRun
-from vacate.drain.record import Holder, uncordon_patch
+from vacate.drain.record import Holder, other_holders, uncordon_patch
 from vacate.drain.surge import undo_surges
-from vacate.errors import ForbiddenError
+from vacate.errors import ApiError, ForbiddenError
 from vacate.kube.client import Client
 from vacate.kube.objects import Node
+from vacate.kube.replies import is_denial
+from vacate.text import name_some
 
 
 async def cordon(client: Client, node: Node, holder: Holder, dry_run: DryRun, on_event: OnEvent | None) -> Node:
     try:
         held = await hold(client, node, holder, dry_run)
-    except ForbiddenError:
-        if not node.cordoned:
+    except ApiError as error:
+        if not node.cordoned or not (error.code == 403 or is_denial(error)):
             raise
-        held = node  # kubectl needs no right to patch a node that is cordoned already
-    Reporter(node.name, on_event)("cordoned", code="Already" if node.cordoned else "")
+        held = node  # kubectl does not patch a node that is cordoned already, so nothing can refuse it
+    others = other_holders(node, holder.name)
+    message = f"also held by {name_some(others)}" if others else ""
+    Reporter(node.name, on_event)("cordoned", code="Already" if node.cordoned else "", message=message)
     return held
 
 

@@ -19,12 +19,17 @@ class Departure(Leaver):
         self.done = False
         self.stuck: StuckError | None = None
 
+    @property
+    def removes(self) -> bool:
+        """False for a pod that is left to finish, or was given up on."""
+        return self.verdict.action in ("evict", "delete")
+
     async def run(self) -> None:
         try:
-            if self.verdict.action == "wait":
-                await self._until_finished()
-            else:
+            if self.removes:
                 await self._remove()
+            elif self._scene.options.dry_run == "none":
+                await self._until_finished()
         except StuckError as stuck:
             self.stuck, self.wait = stuck, stuck.wait
             self.report("stuck", self.pod.key, stuck.wait.code, str(stuck.wait))

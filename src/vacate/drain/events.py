@@ -9,7 +9,7 @@ import msgspec
 from vacate.durations import utcnow
 
 EventType = Literal[
-    "cordoned",  # code `Already` if it was so before
+    "cordoned",  # code `Already` if it was so before; a message if others hold it too
     "uncordoned",  # likewise
     "draining",  # the node's pods passed the checks
     "warning",

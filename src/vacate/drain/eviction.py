@@ -37,8 +37,9 @@ def outcome_of(error: VacateError) -> Outcome:
         return "namespace"
     if error.code == 429:
         return "budget"
-    if error.code == 404 and error.reason == "NotFound":
-        return "gone"
+    if error.code == 404:
+        # A 404 that names nothing is about the route, such as a gateway's. The pod may well be there.
+        return "gone" if error.kind in ("pods", "namespaces") else "failed"
     if error.code == 409:
         # About the pod: its UID differs, so ours is gone. Otherwise writers collided on the budget.
         return "gone" if error.kind in ("Pod", "pods") and "UID" in str(error) else "unsure"

@@ -40,7 +40,7 @@ class BudgetGate:
         for budget in filter(None, (new or old,)):
             if budget.key in self._claims:
                 self._claims[budget.key] -= budget.status.disrupted_pods.keys()
-            self._wake(budget.key)
+            self.wake(budget.key)
 
     @contextmanager
     def waiting(self, budget: Budget, wakeup: Wakeup) -> Iterator[None]:
@@ -49,12 +49,16 @@ class BudgetGate:
             yield
         finally:
             self._waiters[budget.key].remove(wakeup)
+            if not self._waiters[budget.key]:
+                del self._waiters[budget.key]
 
     def _free(self, key: str, name: str) -> None:
         if name in self._claims[key]:
             self._claims[key].remove(name)
-            self._wake(key)
+            self.wake(key)
+        if not self._claims[key]:
+            del self._claims[key]
 
-    def _wake(self, key: str) -> None:
+    def wake(self, key: str) -> None:
         for wakeup in self._waiters.get(key, ()):
             wakeup.set()

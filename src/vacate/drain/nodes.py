@@ -46,6 +46,8 @@ def local_holder(name: str, reason: str = "") -> Holder:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user often has no name
         user = ""
+    # Arguments and the environment can hold bytes that are not text, which JSON cannot.
+    user, reason = (text.encode(errors="replace").decode() for text in (user, reason))
     return Holder(name=name, by=user, reason=reason, since=timestamp(utcnow()))
 
 

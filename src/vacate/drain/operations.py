@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Sequence
 
 from vacate.drain.cordoning import cordon
 from vacate.drain.events import DrainResult, OnEvent, Reporter
-from vacate.drain.node_drain import NodeDrain
+from vacate.drain.node_drain import NodeDrain, itemised
 from vacate.drain.nodes import find_nodes, local_holder, release
 from vacate.drain.options import DrainOptions, Policy
 from vacate.drain.scene import Engine
@@ -45,12 +45,8 @@ async def drain_node(
         raise
     except asyncio.CancelledError:
         remaining = drain.remaining()
-        why = "".join(f"\n  {key}: {reason}" for key, reason in sorted(remaining.items()))
-        report(
-            "failed",
-            code="Interrupted",
-            message=f"interrupted with {counted(len(remaining), 'pod')} left{why}",
-        )
+        message = f"interrupted with {counted(len(remaining), 'pod')} left{itemised(remaining)}"
+        report("failed", code="Interrupted", message=message)
         raise
     finally:
         if drain.saw_surge and options.dry_run == "none":

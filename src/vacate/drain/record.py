@@ -54,6 +54,13 @@ def is_held_by(node: Node, name: str) -> bool:
     return any(holder.name == name for holder in holders(node))
 
 
+def other_holders(node: Node, name: str) -> list[str]:
+    """Who would keep the node cordoned if the holder `name` left."""
+    record = _stored(node) if holders(node) else None
+    unknown = ["someone else"] if node.cordoned and (record is None or record.was_cordoned) else []
+    return [holder.name for holder in holders(node) if holder.name != name] + unknown
+
+
 def hold_patch(node: Node, holder: Holder) -> Patch | None:
     """Cordon the node and add the holder. None if that is so already."""
     stored = _stored(node)

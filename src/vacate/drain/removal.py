@@ -3,35 +3,46 @@
 import asyncio
 import math
 import time
+from datetime import datetime
 from typing import Any, Literal
 
 from vacate.drain import budgets
 from vacate.drain.events import Wait
 from vacate.drain.eviction import Outcome, outcome_of
+from vacate.drain.options import DrainOptions, Policy
+from vacate.drain.room import BLIND_RETRY_SECONDS, RoomWait, pause_until
 from vacate.drain.scene import Leaver, Scene, StuckError
 from vacate.drain.waits import on_dead_node
 from vacate.durations import format_duration, utcnow
 from vacate.errors import ApiError, VacateError
 from vacate.kube.client import Backoff
 from vacate.kube.kinds import PODS
-from vacate.kube.objects import Budget
-
-BLIND_RETRY_SECONDS = 2.0  # when nothing that we can watch tells us to try again
-PROBE_SECONDS = 10.0  # when a budget's mirror shows no room: it may be wrong
-EXPLAIN_SECONDS = 2.0  # a budget that stays full this long is worth a request, to name its unready pods
+from vacate.kube.objects import Budget, Pod
 
 How = Literal["evicted", "deleted"]
 
 
+def grace_period(pod: Pod, options: DrainOptions, policy: Policy, now: datetime) -> int | None:
+    """The grace period to ask for. None leaves the pod its own."""
+    own = pod.spec.termination_grace_period_seconds
+    limits = [options.grace_period if options.grace_period >= 0 else own]
+    if policy.max_grace_period is not None:
+        limits.append(policy.max_grace_period)
+    if policy.gone_by:
+        # Never 0, which would drop the object without waiting for its kubelet.
+        limits.append(max(1, int((policy.gone_by - now).total_seconds())))
+    return min(limits) if options.grace_period >= 0 or min(limits) < own else None
+
+
 class Removal:
     def __init__(self, scene: Scene, leaver: Leaver) -> None:
-        self._scene, self._leaver = scene, leaver
-        self._client, self._gate = scene.engine.client, scene.engine.gate
+        self._scene, self._leaver, self._client = scene, leaver, scene.engine.client
+        self._room = RoomWait(scene, leaver)
+        self._announced = False
         self._refusals = 0
+        self._last_refusal: Outcome | None = None
         after = scene.options.delete_after
         self._delete_at = math.inf if after is None else time.monotonic() + after
-        self._sent_at = -math.inf
-        self._refused_version = ""  # of the budget as we saw it when the server last refused
 
     async def delete(self, why: str = "") -> How:
         pod = self._leaver.pod
@@ -43,171 +54,130 @@ class Removal:
         return "deleted"
 
     async def evict(self) -> How:
-        scene, leaver = self._scene, self._leaver
         backoff = Backoff(self._client.patience)
-        while not leaver.gone:
-            if self._refusals and (why := self._reason_to_delete()):
-                return await self.delete(why)
-            budget = await self._take_room()
-            if leaver.gone or (self._refusals and self._reason_to_delete()):
-                if budget:
-                    self._gate.settle(budget, leaver.pod, spent=False)
-                continue
-            outcome, error = await self._send(budget)
-            if error is None or outcome == "gone":
-                leaver.gone = leaver.gone or outcome == "gone"
+        while not self._is_leaving():
+            budget = None if self._reason_to_delete() else await self._room.take(self._probe_at())
+            if self._is_leaving() or self._reason_to_delete():
+                self._settle(budget, spent=False)
+                return "evicted" if self._is_leaving() else await self.delete(self._reason_to_delete())
+            before = self._leaver.pod
+            if not (error := await self._send(budget)):
                 break
-            if outcome == "namespace":
-                leaver.waits(Wait("NamespaceTerminating", "its namespace is being deleted, which will remove it"))
-                if scene.options.dry_run != "none":
+            match outcome := outcome_of(error):
+                case "gone":
+                    self._leaver.gone = True
+                case "namespace":
+                    await self._leave_to_namespace()
                     break
-                while not (leaver.gone or leaver.pod.terminating):
-                    await leaver.changed.wait()
-            elif outcome in ("shed", "unsure"):
-                self._client.note_trouble(error)
-                shed = Wait("ServerBusy", "the API server is shedding load", "Try again when it is less busy")
-                leaver.waits(shed if outcome == "shed" else Wait("ServerError", str(error)))
-                await asyncio.sleep(backoff.after(error))
-                if outcome == "unsure" and await self._went_through():
-                    break
-            else:
-                backoff = Backoff(self._client.patience)
-                await self._refused(outcome, error, budget)
+                case "shed" | "unsure":
+                    await self._back_off(outcome, error, backoff)
+                    if outcome == "unsure" and await self._went_through(before):
+                        break
+                case "failed":
+                    raise StuckError(Wait("Failed", str(error))) from error
+                case _:
+                    backoff = Backoff(self._client.patience)
+                    await self._refused(outcome, error, budget)
         return "evicted"
 
-    async def _send(self, budget: Budget | None) -> tuple[Outcome, VacateError | None]:
-        pod = self._leaver.pod
-        if self._sent_at == -math.inf:
-            self._scene.report("evicting", pod.key)
-        outcome: Outcome = "unsure"
-        try:
-            await self._scene.engine.evictor.evict(pod, self._delete_options())
-            outcome = "accepted"
-            return outcome, None
-        except VacateError as error:
-            outcome = outcome_of(error)
-            return outcome, error
-        finally:
-            self._sent_at = time.monotonic()
-            if budget:
-                self._gate.settle(budget, pod, spent=outcome in ("accepted", "unsure"))
+    def _is_leaving(self) -> bool:
+        """Whether an eviction would change nothing. It could only hit a namesake, and spend its budget."""
+        stopping = self._leaver.pod.metadata.deletion_grace_period_seconds > 0
+        return self._leaver.gone or (stopping and not self._delete_options())
 
-    async def _went_through(self) -> bool:
+    def _probe_at(self) -> float:
+        """From when the server is asked whatever the budget shows."""
+        policy = self._scene.policy
+        paced = policy.eviction_interval is not None or policy.eviction_retries == 0
+        by_webhook = self._last_refusal in ("denied", "postponed")  # it answers before the budget is consulted
+        return 0 if paced or by_webhook or policy.delete_if_refused(self._leaver.pod) else self._delete_at
+
+    async def _send(self, budget: Budget | None) -> VacateError | None:
+        pod, spent = self._leaver.pod, True
+        try:
+            if not self._announced:
+                self._announced = True
+                self._scene.report("evicting", pod.key)
+            await self._scene.engine.evictor.evict(pod, self._delete_options())
+        except VacateError as error:
+            spent = outcome_of(error) == "unsure"
+            return error
+        finally:
+            self._settle(budget, spent=spent)
+        return None
+
+    def _settle(self, budget: Budget | None, *, spent: bool) -> None:
+        if budget:
+            self._scene.engine.gate.settle(budget, self._leaver.pod, spent=spent)
+
+    async def _leave_to_namespace(self) -> None:
+        leaver = self._leaver
+        leaver.waits(Wait("NamespaceTerminating", "its namespace is being deleted, which will remove it"))
+        while self._scene.options.dry_run == "none" and not (leaver.gone or leaver.pod.terminating):
+            await leaver.changed.wait()
+
+    async def _back_off(self, outcome: Outcome, error: VacateError, backoff: Backoff) -> None:
+        if outcome == "shed":
+            wait = Wait("ServerBusy", "the API server is shedding load", "Try again when it is less busy")
+        else:
+            wait = Wait("ServerError", str(error))
+        self._leaver.waits(wait)
+        try:
+            await asyncio.sleep(backoff.after(error))
+        except ApiError:  # it answers, but never for this pod: the others go on
+            raise StuckError(wait) from error
+
+    async def _went_through(self, before: Pod) -> bool:
         """Look before resending: an eviction that hit a namesake would spend its budget for two minutes."""
-        pod = self._leaver.pod
-        current = await self._client.find(PODS, pod.name, pod.namespace)
-        if current is None or current.uid != pod.uid:
+        current = await self._client.find(PODS, before.name, before.namespace)
+        if current is None or current.uid != before.uid:
             self._leaver.gone = True
-        return current is None or self._leaver.gone or (current.terminating and not pod.terminating)
+            return True
+        return current.terminating and not before.terminating
 
     async def _refused(self, outcome: Outcome, error: VacateError, budget: Budget | None) -> None:
         """Say why, then return when another try makes sense, or raise if none does."""
-        scene, leaver = self._scene, self._leaver
-        if outcome == "failed":
-            raise StuckError(Wait("Failed", str(error))) from error
-        self._refusals += 1
-        if outcome == "overlap":
-            wait = budgets.overlapping(scene.budgets_of(leaver.pod))
-        elif outcome != "budget":
-            wait = Wait("Denied", str(error), "" if self._retries(outcome) else "Pass --retry-denied to wait")
-        elif budget and not budgets.room(budget):
-            wait = self._explain(budget)
-        else:
-            cause = error.causes.get("DisruptionBudget") if isinstance(error, ApiError) else None
-            wait = on_dead_node(Wait("BudgetExhausted", cause or str(error)), scene.node)
-        may_delete = self._delete_at < math.inf or scene.policy.delete_if_refused(leaver.pod)
-        retries = scene.policy.eviction_retries
-        if not may_delete and (not self._retries(outcome) or (retries is not None and self._refusals > retries)):
+        options, policy, leaver = self._scene.options, self._scene.policy, self._leaver
+        self._refusals, self._last_refusal = self._refusals + 1, outcome
+        passing = outcome in ("budget", "postponed") or (outcome == "denied" and options.retry_denied)
+        wait = self._why_refused(outcome, error, budget, passing)
+        retry = passing and (policy.eviction_retries is None or self._refusals <= policy.eviction_retries)
+        if not (retry or self._delete_at < math.inf or policy.delete_if_refused(leaver.pod)):
             raise StuckError(wait)
         leaver.waits(wait)
         if self._reason_to_delete():
             return
-        interval = scene.policy.eviction_interval
-        if budget and outcome == "budget" and interval is None:
-            self._refused_version = budget.metadata.resource_version  # `_take_room` does the waiting
-        elif interval is not None:
-            await asyncio.sleep(self._within_patience(interval))
+        if policy.eviction_interval is not None:
+            await asyncio.sleep(pause_until(self._delete_at, policy.eviction_interval))
+        elif budget and outcome == "budget":
+            self._room.refused(budget)  # it does the waiting
         else:
-            await leaver.changed.wait(self._within_patience(BLIND_RETRY_SECONDS))
+            await leaver.changed.wait(pause_until(self._delete_at, BLIND_RETRY_SECONDS))
 
-    def _retries(self, outcome: Outcome) -> bool:
-        return outcome in ("budget", "postponed") or (outcome == "denied" and self._scene.options.retry_denied)
+    def _why_refused(self, outcome: Outcome, error: VacateError, budget: Budget | None, passing: bool) -> Wait:
+        if outcome == "overlap":
+            return budgets.overlapping(self._scene.budgets_of(self._leaver.pod))
+        if outcome != "budget":
+            return Wait("Denied", str(error).rstrip("."), "" if passing else "Pass --retry-denied to wait")
+        if budget and not budgets.room(budget):
+            return self._room.explain(budget)
+        cause = error.causes.get("DisruptionBudget") if isinstance(error, ApiError) else None
+        return on_dead_node(Wait("BudgetExhausted", cause or str(error)), self._scene.node)
 
     def _reason_to_delete(self) -> str:
-        refusal = self._leaver.wait.message if self._leaver.wait else ""
+        """Eviction always comes first: only a refused pod is deleted."""
+        if not (self._refusals and self._leaver.wait):
+            return ""
+        refusal = self._leaver.wait.message
         if self._scene.policy.delete_if_refused(self._leaver.pod):
             return f"its namespace is not protected, and {refusal}"
         if time.monotonic() >= self._delete_at:
             return f"not evicted within {format_duration(self._scene.options.delete_after or 0)}: {refusal}"
         return ""
 
-    def _within_patience(self, seconds: float) -> float:
-        """Cut a pause short where --delete-after ends it."""
-        left = self._delete_at - time.monotonic()
-        return min(seconds, left) if left > 0 else seconds
-
-    async def _take_room(self) -> Budget | None:
-        """Wait until the pod's budget has room for it, or a probe is due. Return the budget if a place was taken."""
-        scene, leaver = self._scene, self._leaver
-        version, unchanged_since, first = "", 0.0, True
-        while not leaver.gone and scene.options.dry_run == "none":
-            found = scene.budgets_of(leaver.pod)
-            if len(found) != 1 or not budgets.needs_room(leaver.pod, budget := found[0]):
-                break
-            now = time.monotonic()
-            if self._refusals and now >= self._delete_at:
-                break
-            if budget.metadata.resource_version != version:
-                version, unchanged_since = budget.metadata.resource_version, now
-            # A pod that finds its budget full is still tried once: operators and webhooks act on the attempt.
-            first = first and not budgets.room(budget) and not self._refusals
-            impatient = now >= self._delete_at or scene.policy.delete_if_refused(leaver.pod)
-            timed = scene.policy.eviction_interval is not None or scene.policy.eviction_retries == 0
-            lag = PROBE_SECONDS if not budgets.room(budget) else BLIND_RETRY_SECONDS
-            probe = first or impatient or timed or now >= unchanged_since + lag
-            if (probe or version != self._refused_version) and self._gate.claim(budget, leaver.pod, probe=probe):
-                return budget
-            if now >= unchanged_since + EXPLAIN_SECONDS:
-                await self._list_unhealthy(budget)
-            if not budgets.room(budget):
-                leaver.waits(self._explain(budget))
-            elif not leaver.wait:
-                leaver.waits(Wait("BudgetTurn", f"other pods are using the room in budget {budget.key}"))
-            with self._gate.waiting(budget, leaver.changed):
-                if self._current_version(budget) == version:  # it may have changed during the list
-                    await leaver.changed.wait(self._within_patience(EXPLAIN_SECONDS))
-        return None
-
-    def _current_version(self, budget: Budget) -> str:
-        current = None if self._scene.budgets is None else self._scene.budgets.get(budget.key)
-        return current.metadata.resource_version if current else ""
-
-    def _explain(self, budget: Budget) -> Wait:
-        version, _, unhealthy = self._scene.unhealthy.get(budget.key, ("", 0.0, []))
-        known = unhealthy if version == budget.metadata.resource_version else []
-        return on_dead_node(budgets.explain(budget, known), self._scene.node)
-
-    async def _list_unhealthy(self, budget: Budget) -> None:
-        cache, version, now = self._scene.unhealthy, budget.metadata.resource_version, time.monotonic()
-        listed_version, listed_at, known = cache.get(budget.key, ("", 0.0, []))
-        if budgets.never_allows(budget) or (listed_version == version and now < listed_at + PROBE_SECONDS):
-            return
-        cache[budget.key] = (version, now, known if listed_version == version else [])  # so only one pod asks
-        pods = await self._client.list(PODS, budget.namespace, labels=str(budget.spec.selector))
-        unhealthy = [pod for pod in pods if not (pod.ready or pod.terminating or pod.finished)]
-        cache[budget.key] = (version, now, unhealthy)
-        self._gate.budget_changed(budget, budget)
-
     def _delete_options(self) -> dict[str, Any]:
-        options, policy = self._scene.options, self._scene.policy
-        own = self._leaver.pod.spec.termination_grace_period_seconds
-        limits = [options.grace_period if options.grace_period >= 0 else own]
-        if policy.max_grace_period is not None:
-            limits.append(policy.max_grace_period)
-        if policy.gone_by:
-            # Never 0, which would drop the object without waiting for its kubelet.
-            limits.append(max(1, int((policy.gone_by - utcnow()).total_seconds())))
+        options = self._scene.options
         result: dict[str, Any] = {"dryRun": ["All"]} if options.dry_run == "server" else {}
-        if options.grace_period >= 0 or min(limits) < own:
-            result["gracePeriodSeconds"] = min(limits)
+        if (seconds := grace_period(self._leaver.pod, options, self._scene.policy, utcnow())) is not None:
+            result["gracePeriodSeconds"] = seconds
         return result

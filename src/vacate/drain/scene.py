@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from vacate.drain.budgets import budgets_of
 from vacate.drain.events import Reporter, Wait
@@ -38,6 +39,14 @@ class Engine:
         self.turns: defaultdict[WorkloadId, Turn] = defaultdict(Turn)
 
 
+class Unhealthy(NamedTuple):
+    """The pods of one budget that were not Ready, as listed at one version of it."""
+
+    version: str
+    listed_at: float
+    pods: tuple[Pod, ...]
+
+
 @dataclass
 class Scene:
     engine: Engine
@@ -47,8 +56,7 @@ class Scene:
     report: Reporter
     nodes: Mirror[Node]
     budgets: Mirror[Budget] | None
-    # By budget: its version when its pods were listed, the time, and those that were not Ready.
-    unhealthy: dict[str, tuple[str, float, list[Pod]]] = field(default_factory=dict)
+    unhealthy: dict[str, Unhealthy] = field(default_factory=dict)  # by budget
 
     @property
     def node(self) -> Node | None:

@@ -1,0 +1,54 @@
+"""Workloads that return to a node in spite of its cordon."""
+
+from collections.abc import Iterable
+
+from vacate.drain.workloads import workload_of
+from vacate.errors import ForbiddenError
+from vacate.kube.client import Client
+from vacate.kube.kinds import WORKLOADS
+from vacate.kube.objects import CORDON_TAINT, Owner, Pod
+from vacate.tasks import gather
+
+COMEBACKS = 3
+# A pod with no way past the cordon was most likely being bound as it came. Only a long run of them is a loop.
+UNEXPLAINED_COMEBACKS = 10
+
+
+def lineage(pod: Pod) -> str:
+    """What a pod has in common with the one that replaces it."""
+    return str(workload_of(pod) or f"pod {pod.key}")
+
+
+def endless(pod: Pod, comebacks: int) -> str:
+    """Why evicting this pod would never end, or "" while there is hope."""
+    if pod.tolerates(CORDON_TAINT):
+        limit, cause = COMEBACKS, "it tolerates the cordon"
+    elif pod.metadata.created_bound:
+        limit, cause = COMEBACKS, "it names this node in its spec"
+    else:
+        limit, cause = UNEXPLAINED_COMEBACKS, "whatever places it ignores the cordon"
+    return cause if comebacks >= limit else ""
+
+
+async def may_return(client: Client, node: str, departed: Iterable[Pod]) -> set[str]:
+    """The workloads whose next pod could land on the node."""
+    tolerant: set[str] = set()
+    bound: dict[tuple[str, Owner], str] = {}
+    for pod in departed:
+        if (owner := pod.controller) and not pod.finished:
+            if pod.tolerates(CORDON_TAINT):
+                tolerant.add(lineage(pod))
+            elif pod.metadata.created_bound:
+                bound[pod.namespace, owner] = lineage(pod)
+
+    async def pins(namespace: str, owner: Owner) -> bool:
+        if not (kind := WORKLOADS.get((owner.api_version, owner.kind))):
+            return True
+        try:
+            found = await client.find(kind, owner.name, namespace)
+        except ForbiddenError:
+            return True
+        return found is not None and found.spec.template.spec.node_name == node
+
+    pinned = await gather(pins(*key) for key in bound)
+    return tolerant | {name for name, is_pinned in zip(bound.values(), pinned, strict=True) if is_pinned}
