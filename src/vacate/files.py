@@ -51,7 +51,8 @@ def read_yaml(path: str | Path, shape: type[T], what: str) -> T:
         return msgspec.convert(_without_nulls(documents[0]) if documents else {}, shape)
     except msgspec.ValidationError as error:
         raise ConfigError(f"{what} {path} is not valid: {error}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
+        # PyYAML lets the built-in ones escape when a value does not fit its tag.
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         raise ConfigError(f"{what} {path} is not valid YAML{where}: check indentation and quotes") from None

@@ -126,13 +126,15 @@ class Cluster:
             )
 
         async def remove(kind, item):
-            await client.delete(kind, item.name, item.namespace, gracePeriodSeconds=0)
+            await client.delete(kind, item.name, item.namespace, gracePeriodSeconds=0, propagationPolicy="Background")
             if item.metadata.finalizers:
                 with suppress(NotFoundError):
                     await client.patch(kind, item.name, {"metadata": {"finalizers": None}}, item.namespace)
 
         async def empty():
-            left = [(kind, item) for kind in (PODS, NODES) for item in await client.list(kind)]
+            # Before Kubernetes 1.23 nothing bars new pods, so what makes them must go too.
+            order = (kinds.DEPLOYMENTS, kinds.REPLICA_SETS, PODS, NODES)
+            left = [(kind, item) for kind in order for item in await client.list(kind)]
             await asyncio.gather(*(remove(kind, item) for kind, item in left))
             return not left
 

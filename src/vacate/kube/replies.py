@@ -74,7 +74,9 @@ def is_denial(error: ApiError) -> bool:
 
 def network_error(error: Exception, server: str, proxied: bool) -> VacateError:
     """Built from the error's parts: aiohttp's own text can hold a proxy's URL, password and all."""
-    inner = getattr(error, "certificate_error", None) or getattr(error, "os_error", None) or error
+    inner: Exception = getattr(error, "certificate_error", None) or getattr(error, "os_error", None) or error
+    while isinstance(inner.__cause__, OSError):  # the SOCKS connector wraps the real cause twice more
+        inner = inner.__cause__
     if isinstance(inner, ssl.SSLCertVerificationError):
         return ConfigError(
             f"cannot trust the certificate of {server}: {inner.verify_message.rstrip('.')}. "

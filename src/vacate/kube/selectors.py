@@ -12,14 +12,20 @@ _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = re.compile(rf"(?=.{{1,253}}$){_DNS_LABEL}(?:\.{_DNS_LABEL})*")
 _VALUE = re.compile(rf"(?:{_NAME})?")
-_WORD = r"[^\s!=<>(),]"
+_BLANKS = " \t\r\n"  # the server's idea of white space, which is narrower than Python's
+_GAP, _WORD = f"[{_BLANKS}]", f"[^{_BLANKS}!=<>(),]"
 _TERM = re.compile(
-    rf"\s*(?:!\s*(?P<absent>{_WORD}+)|(?P<key>{_WORD}+)"
-    rf"(?:\s*(?P<sign>==|!=|=|<|>)\s*(?P<value>{_WORD}*)|\s+(?P<set>in|notin)\s*\((?P<values>[^()]*)\))?)"
-    r"\s*(?:,(?!\s*$)|$)"
+    rf"{_GAP}*(?:!{_GAP}*(?P<absent>{_WORD}+)|(?P<key>{_WORD}+)"
+    rf"(?:{_GAP}*(?P<sign>==|!=|=|<|>){_GAP}*(?P<value>{_WORD}*)"
+    rf"|{_GAP}+(?P<set>in|notin){_GAP}*\((?P<values>[^()]*)\))?)"
+    rf"{_GAP}*(?:,(?!{_GAP}*\Z)|\Z)"
 )
 _OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", ">": "Gt", "<": "Lt"}
-_INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
+_INTEGER = re.compile(r"[-+]?[0-9]{1,63}")
+
+
+def _is_integer(text: str) -> bool:
+    return _INTEGER.fullmatch(text) is not None and -(2**63) <= int(text) < 2**63
 
 
 class Requirement(msgspec.Struct, frozen=True, gc=False):
@@ -39,13 +45,13 @@ class Requirement(msgspec.Struct, frozen=True, gc=False):
             case "DoesNotExist":
                 return value is None
             case "Gt" | "Lt" if value and len(self.values) == 1:
-                if _INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0]):
+                if _is_integer(value) and _is_integer(self.values[0]):
                     difference = int(value) - int(self.values[0])
                     return difference > 0 if self.operator == "Gt" else difference < 0
         return False
 
     def __str__(self) -> str:
-        values = ",".join(self.values)
+        values = ",".join(dict.fromkeys(self.values))
         return {
             "Exists": self.key,
             "DoesNotExist": f"!{self.key}",
@@ -96,15 +102,18 @@ def parse_selector(text: str) -> Selector:
         return ConfigError(f"bad label selector {text!r}: {cause}. Write it like app=web,tier in (a,b),!canary")
 
     requirements, position = [], 0
-    while text[position:].strip():
+    while text[position:].strip(_BLANKS):
         term = _TERM.match(text, position)
         if not term:
-            raise bad(f"cannot read {text[position:].strip()!r}")
+            raise bad(f"cannot read {text[position:].strip(_BLANKS)!r}")
         position = term.end()
         key = term["absent"] or term["key"]
         if term["sign"] or term["set"]:
             listed = term["value"] if term["sign"] else term["values"]
-            values = tuple(value.strip() for value in listed.split(","))
+            values = tuple(value.strip(_BLANKS) for value in listed.split(","))
+            joined = ",".join(values)
+            if (commas := len(joined) - len(joined.rstrip(","))) and commas % 2 == 0:
+                raise bad("the list has a comma too many")  # the server takes `(a,)` but not `(a,,)`
             requirement = Requirement(key, _OPERATORS[term["sign"] or term["set"]], values)
         else:
             requirement = Requirement(key, "DoesNotExist" if term["absent"] else "Exists")
@@ -113,7 +122,7 @@ def parse_selector(text: str) -> Selector:
         for value in requirement.values:
             if not is_label_value(value):
                 raise bad(f"{value!r} is not a label value")
-            if requirement.operator in ("Gt", "Lt") and not _INTEGER.fullmatch(value):
+            if requirement.operator in ("Gt", "Lt") and not _is_integer(value):
                 raise bad("< and > compare whole numbers")
         requirements.append(requirement)
     return Selector(match_expressions=tuple(requirements))

@@ -4,16 +4,29 @@ import os
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from vacate.errors import ConfigError
 from vacate.files import read_bytes
 from vacate.kube.kubeconfig import ClusterEntry, decode_data
 
 
+class _Context(ssl.SSLContext):
+    """Carries `tls-server-name` itself, because the SOCKS connector drops a name given with the request."""
+
+    server_name = ""
+
+    def wrap_bio(self, *args: Any, **options: Any) -> ssl.SSLObject:
+        if self.server_name:
+            options["server_hostname"] = self.server_name
+        return super().wrap_bio(*args, **options)
+
+
 def tls_context(cluster: ClusterEntry, identity: bytes) -> ssl.SSLContext:
     """`identity` is a client certificate and its key in PEM, or empty."""
     # Not create_default_context: from Python 3.13 it turns on strict X.509, which older cluster CAs fail.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = _Context(ssl.PROTOCOL_TLS_CLIENT)
+    context.server_name = cluster.tls_server_name
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in Go, any listed certificate is an anchor
     context.hostname_checks_common_name = False
     if cluster.insecure_skip_tls_verify:

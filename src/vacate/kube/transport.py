@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
 from urllib.parse import quote, urlencode
 
 import aiohttp
@@ -29,9 +28,7 @@ class Transport:
         except ValueError:
             raise ConfigError(f"the server {cluster.server!r} is not a valid URL: correct it") from None
         self._credentials = Credentials(endpoint)
-        self._routing: dict[str, Any] = {}
-        if cluster.tls_server_name and cluster.server.startswith("https:"):
-            self._routing["server_hostname"] = cluster.tls_server_name
+        self._http_proxy: str | None = None
         self._failures: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError)
         proxy = proxy_for(cluster, os.environ)
         self._proxied = proxy is not None
@@ -53,7 +50,7 @@ class Transport:
             )
         else:
             connector = aiohttp.TCPConnector(limit=0)
-            self._routing["proxy"] = proxy
+            self._http_proxy = proxy
         self._session = aiohttp.ClientSession(
             connector=connector,
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -93,7 +90,7 @@ class Transport:
                     ssl=proof.tls or True,
                     timeout=aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS),
                     allow_redirects=False,
-                    **self._routing,
+                    proxy=self._http_proxy,
                 ) as response:
                     log.debug("%s %s %d", method, target, response.status)
                     if response.status < 300:
