@@ -18,7 +18,7 @@ class Port(Value, frozen=True):
 
 
 class Resources(slim.Resources):
-    limits: dict[str, str] = {}
+    limits: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class Container(slim.Container):
@@ -138,7 +138,7 @@ class Pod(slim.Pod):
 
 
 class NodeStatus(slim.NodeStatus):
-    allocatable: dict[str, str] = {}
+    allocatable: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class Node(slim.Node):
@@ -173,8 +173,8 @@ class QuotaSpec(Value, frozen=True):
 
 
 class QuotaStatus(Slim):
-    hard: dict[str, str] = {}
-    used: dict[str, str] = {}
+    hard: dict[str, str] = msgspec.field(default_factory=dict)
+    used: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class Quota(Object):

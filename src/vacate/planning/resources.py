@@ -22,7 +22,7 @@ def _total(needs: Needs, side: Literal["requests", "limits"]) -> Counter[str]:
     """Init containers run one at a time, each beside the sidecars started before it. Then all the rest run."""
 
     def of(resources: Resources | None) -> Counter[str]:
-        return _amounts(resources and getattr(resources, side))
+        return _amounts(getattr(resources, side) if resources else None)
 
     sidecars: Counter[str] = Counter()
     starting: Counter[str] = Counter()

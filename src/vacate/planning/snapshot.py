@@ -44,7 +44,7 @@ class Snapshot:
 def controller_id(pod: Pod) -> WorkloadId | None:
     """The pod's direct controller, whose template its replacement is made from."""
     owner = pod.controller
-    return owner and WorkloadId(pod.namespace, owner.api_version, owner.kind, owner.name)
+    return WorkloadId(pod.namespace, owner.api_version, owner.kind, owner.name) if owner else None
 
 
 async def take_snapshot(client: Client, targets: Collection[str] | None, options: DrainOptions) -> Snapshot:

@@ -1,0 +1,144 @@
+"""Builds snapshots in memory, and the parts of pod specs that the planning tests share."""
+
+import copy
+from datetime import UTC, datetime
+
+import msgspec
+
+from vacate.drain.options import DrainOptions
+from vacate.drain.workloads import WorkloadId
+from vacate.kube import objects as slim
+from vacate.planning import objects
+from vacate.planning.planner import plan
+from vacate.planning.snapshot import Snapshot
+from vacate.sandbox import manifests as m
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+TOLERATE_CORDON = [{"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}]
+_GROUPS = {"Job": "batch/v1", "Database": "example.com/v1"}
+
+
+def container(requests=None, name="main", limits=None, **fields):
+    resources = {"requests": requests or {}, "limits": limits or {}}
+    return {"name": name, "image": "registry.example/app:1", "resources": resources, **fields}
+
+
+def asking(**requests):
+    return [container(requests)]
+
+
+def listening(port, **fields):
+    return [container(ports=[{"containerPort": port, "hostPort": port, **fields}])]
+
+
+def shunning(app, key=HOST, **term):
+    term = {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}, **term}
+    return {"podAntiAffinity": {REQUIRED: [term]}}
+
+
+def node_terms(key, operator, *values, field="matchExpressions"):
+    return {"nodeSelectorTerms": [{field: [{"key": key, "operator": operator, "values": list(values)}]}]}
+
+
+def requiring(*requirement, **options):
+    return {"nodeAffinity": {REQUIRED: node_terms(*requirement, **options)}}
+
+
+def spread(app, key=ZONE, **fields):
+    rule = {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule"}
+    return [rule | {"labelSelector": {"matchLabels": {"app": app}}} | fields]
+
+
+def mounting(claim):
+    return [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]
+
+
+def owner(kind, name):
+    return {"apiVersion": _GROUPS.get(kind, "apps/v1"), "kind": kind, "name": name, "uid": name, "controller": True}
+
+
+class Scene:
+    """Nodes `a` and `b`, unless others are given. Each method adds objects, and returns the scene."""
+
+    def __init__(self, *nodes):
+        self.nodes = list(nodes or (m.node("a"), m.node("b")))
+        self.pods, self.budgets, self.rest = [], [], {"workloads": {}, "claims": {}, "volumes": {}}
+
+    def run(self, app, on, kind="Deployment", *, unready="", phase="Running", meta=None, strategy="", **spec):
+        """One pod for each letter of `on`. Those on the nodes in `unready` are not Ready."""
+        for number, node in enumerate(on):
+            pod = m.pod(f"{app}-{number}", node, **spec)
+            labels = pod["metadata"]["labels"] = {"app": app, **spec.get("labels", {})}
+            pod["metadata"] |= {"namespace": "shop", "uid": f"{app}-{number}"} | (meta or {})
+            if kind == "Deployment":
+                labels["pod-template-hash"] = "1"
+            if kind:
+                controller = ("ReplicaSet", f"{app}-1") if kind == "Deployment" else (kind, app)
+                pod["metadata"]["ownerReferences"] = [owner(*controller)]
+            ready = phase == "Running" and node not in unready
+            pod["status"] = {"phase": phase, "conditions": [{"type": "Ready", "status": str(ready)}]}
+            self.pods.append(pod)
+        if kind in ("Deployment", "DaemonSet"):
+            workload = {"metadata": {"name": app}, "spec": {"strategy": {"type": strategy}}}
+            self.rest["workloads"][WorkloadId("shop", "apps/v1", kind, app)] = _decode(workload, slim.Workload)
+        return self
+
+    def budget(self, app, needs, *, name="", meta=None, **spec):
+        """With `minAvailable: needs`, and the status that its controller would give it."""
+        budget = m.budget(name or app, app, minAvailable=needs, **spec)
+        budget["metadata"] |= {"namespace": "shop"} | (meta or {})
+        pods = [pod for pod in self.pods if pod["metadata"]["labels"]["app"] == app]
+        healthy = sum(pod["status"]["conditions"][0]["status"] == "True" for pod in pods)
+        counts = {"expectedPods": len(pods), "currentHealthy": healthy, "desiredHealthy": needs}
+        self.budgets.append(budget | {"status": counts | {"disruptionsAllowed": max(0, healthy - needs)}})
+        return self
+
+    def volume(self, claim, terms=None, labels=None):
+        spec = {"volumeName": "disk", "accessModes": ["ReadWriteOnce"]}
+        self.rest["claims"][f"shop/{claim}"] = _decode({"metadata": {"name": claim}, "spec": spec}, slim.VolumeClaim)
+        volume = {"metadata": {"name": "disk", "labels": labels or {}}, "spec": {"nodeAffinity": {"required": terms}}}
+        self.rest["volumes"]["disk"] = _decode(volume, objects.PersistentVolume)
+        return self
+
+    def quota(self, hard, used, **spec):
+        quota = {"metadata": {"name": "q", "namespace": "shop"}, "spec": spec, "status": {"hard": hard, "used": used}}
+        self.rest["quotas"] = [_decode(quota, objects.Quota)]
+        return self
+
+    def namespace(self, name, **labels):
+        self.rest["namespaces"] = [_decode({"metadata": {"name": name, "labels": labels}}, slim.Object)]
+        return self
+
+    def snapshot(self):
+        return Snapshot(
+            now=NOW,
+            nodes=_decode(self.nodes, list[objects.Node]),
+            pods=_decode(self.pods, list[objects.Pod]),
+            budgets=_decode(self.budgets, list[slim.Budget]),
+            **self.rest,
+        )
+
+    def plan(self, nodes="a", each_alone=False, **options):
+        return plan(self.snapshot(), list(nodes), DrainOptions(**options), each_alone=each_alone)
+
+
+def dead(node):
+    node = copy.deepcopy(node)
+    node["status"]["conditions"][0]["status"] = "Unknown"
+    return node
+
+
+def _decode(manifest, shape):
+    return msgspec.json.decode(msgspec.json.encode(manifest), type=shape)
+
+
+def codes(result):
+    """Blockers end in `!`."""
+    return " ".join(sorted({item.code + "!" * (item.severity == "blocker") for item in result.findings}))
+
+
+def finding(result, code):
+    (found,) = [item for item in result.findings if item.code == code]
+    return found

@@ -1,0 +1,222 @@
+import random
+
+import pytest
+
+from tests.planning.scenes import (
+    HOST,
+    REQUIRED,
+    TOLERATE_CORDON,
+    ZONE,
+    Scene,
+    asking,
+    codes,
+    container,
+    dead,
+    finding,
+    listening,
+    mounting,
+    owner,
+    shunning,
+    spread,
+)
+from vacate.planning.report import assemble
+from vacate.sandbox import manifests as m
+
+SCRATCH = [{"name": "scratch", "emptyDir": {}}]
+OPERATOR = {"ownerReferences": [owner("Database", "orders")]}
+CREATED_BOUND = {"managedFields": [{"fieldsV1": {"f:spec": {"f:nodeName": {}}}}]}
+ONE_CPU = asking(cpu="1")
+
+
+def web(on="ab", *args, **options):
+    return Scene().run("web", on, *args, **options)
+
+
+def room_for(cpus):
+    return Scene(m.node("a"), m.node("b", allocatable={"cpu": str(cpus)}))
+
+
+def on_dead_node(on="ab", **node):
+    return Scene(dead(m.node("a", **node)), m.node("b")).run("web", on, unready="a")
+
+
+def single(**options):
+    return web("a", **options).budget("web", 1)
+
+
+# A scene, the drain's options, and the codes found when `a` is drained. Blockers end in `!`.
+CASES = {
+    "nothing in the way": (web(), {}, ""),
+    "a bare pod": (web("a", None), {}, "UnmanagedPod!"),
+    "a bare pod, forced": (web("a", None), {"force": True}, ""),
+    "a finished bare pod": (web("a", None, phase="Failed"), {}, ""),
+    "emptyDir": (web(volumes=SCRATCH), {}, "LocalStorage!"),
+    "emptyDir, allowed": (web(volumes=SCRATCH), {"delete_emptydir_data": True}, ""),
+    "two flags missing for one pod": (web("a", None, volumes=SCRATCH), {}, "LocalStorage! UnmanagedPod!"),
+    "a missing flag hides no budget": (single(volumes=SCRATCH), {}, "BudgetNeverAllows! LocalStorage!"),
+    "a DaemonSet": (web("ab", "DaemonSet"), {}, "DaemonSetPod!"),
+    "a DaemonSet, ignored": (web("ab", "DaemonSet"), {"ignore_daemonsets": True}, ""),
+    "a skipped pod": (single(), {"skip": ("app=web",)}, ""),
+    "a budget with room": (web("aab").budget("web", 2), {}, ""),
+    "a budget that never allows": (single(), {}, "BudgetNeverAllows!"),
+    "a budget on another node": (web("b").budget("web", 1), {}, ""),
+    "a Pending pod passes its budget": (single(phase="Pending"), {}, ""),
+    "deletion passes it": (single(), {"disable_eviction": True}, "LastReplica"),
+    "so does --delete-after": (single(), {"delete_after": 60}, "BudgetNeverAllows LastReplica"),
+    "an operator's budget": (web("a").budget("web", 1, meta=OPERATOR), {}, "BudgetNeverAllows"),
+    "an operator's pod": (single(kind="Database"), {}, "BudgetNeverAllows"),
+    "a budget not yet counted": (web().budget("web", 1, meta={"generation": 1}), {}, "BudgetPending"),
+    "an unhealthy pod elsewhere": (web(unready="b").budget("web", 1), {}, "BudgetExhausted!"),
+    "an unhealthy pod here goes free": (web(unready="a").budget("web", 1), {}, ""),
+    "not when the budget is short": (web(unready="ab").budget("web", 1), {}, "BudgetExhausted!"),
+    "AlwaysAllow": (web(unready="ab").budget("web", 1, unhealthyPodEvictionPolicy="AlwaysAllow"), {}, ""),
+    "bare pods use the room for good": (web("aab", None).budget("web", 2), {"force": True}, "BudgetExhausted!"),
+    "two budgets": (web().budget("web", 0).budget("web", 1, name="two"), {}, "OverlappingBudgets!"),
+    "two budgets, deleting": (web().budget("web", 0).budget("web", 1, name="two"), {"disable_eviction": True}, ""),
+    "tolerates the cordon": (web(tolerations=TOLERATE_CORDON), {}, "ToleratesCordon"),
+    "and has nowhere else": (web(tolerations=TOLERATE_CORDON, nodeSelector={HOST: "a"}), {}, "ToleratesCordon!"),
+    "a bare pod does not come back": (web("a", None, tolerations=TOLERATE_CORDON), {"force": True}, ""),
+    "an operator names the node": (web("ab", "Database", meta=CREATED_BOUND), {}, "ToleratesCordon"),
+    "a dead node": (on_dead_node(), {}, "NodeUnreachable!"),
+    "an empty dead node": (on_dead_node("b"), {}, ""),
+    "a dead node, no grace": (on_dead_node(), {"grace_period": 0}, "NodeUnreachable"),
+    "a dead node, not waiting": (on_dead_node(), {"skip_wait_for_delete_timeout": 1}, "NodeUnreachable"),
+    "a dead node, out of service": (on_dead_node(taints=[{"key": "node.kubernetes.io/out-of-service"}]), {}, ""),
+    "waiting for a pod on a dead node": (on_dead_node(), {"wait_for": ("app",), "grace_period": 0}, "NodeUnreachable!"),
+    "all replicas here": (web("aa"), {}, "LastReplica"),
+    "the other replica is unready": (web(unready="b"), {}, "LastReplica"),
+    "moved one at a time": (web("aa"), {"wait_for_replacements": True}, ""),
+    "one replica cannot take turns": (web("a"), {"wait_for_replacements": True}, "LastReplica"),
+    "a budget keeps one": (web("aa").budget("web", 1), {}, ""),
+    "a budget that keeps none": (web("aa").budget("web", 0), {}, "LastReplica"),
+    "no room for the last under a budget": (
+        room_for(2).run("web", "aab", containers=ONE_CPU).budget("web", 2),
+        {},
+        "NoRoom",
+    ),
+    "no room while the budget waits": (
+        room_for(1).run("web", "aab", containers=ONE_CPU).budget("web", 2),
+        {},
+        "NoRoom!",
+    ),
+    "no room while the drain waits": (
+        room_for(1).run("web", "ab", containers=ONE_CPU),
+        {"wait_for_replacements": True},
+        "NoRoom!",
+    ),
+    "no room but by preemption": (
+        room_for(1).run("web", "aa", containers=ONE_CPU, priority=9).budget("web", 1).run("x", "b", containers=ONE_CPU),
+        {},
+        "NoRoom",
+    ),
+    "two budgets want the one place": (
+        room_for(1).run("web", "aa", containers=ONE_CPU).budget("web", 1)
+        .run("db", "aa", containers=ONE_CPU).budget("db", 1),
+        {},
+        "NoRoom NoRoom!",
+    ),
+    "a finalizer": (web(meta={"finalizers": ["example.com/hold"]}), {}, "Finalizer"),
+    "five minutes of grace": (web(terminationGracePeriodSeconds=300), {}, ""),
+    "a second more": (web(terminationGracePeriodSeconds=301), {}, "LongGracePeriod"),
+    "cut short by the flag": (web(terminationGracePeriodSeconds=3600), {"grace_period": 10}, ""),
+    "grace beyond the timeout": (web(terminationGracePeriodSeconds=90), {"timeout": 60}, "LongGracePeriod"),
+    "a Job": (web("a", "Job", meta={"finalizers": ["batch.kubernetes.io/job-tracking"]}), {}, "RunningJob"),
+    "a finished Job": (web("a", "Job", phase="Succeeded"), {}, ""),
+    "Karpenter": (web(annotations={"karpenter.sh/do-not-disrupt": "true"}), {}, "DoNotDisrupt"),
+    "autoscaler": (web(annotations={"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}), {}, "DoNotDisrupt"),
+    "safe to evict": (web(annotations={"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}), {}, ""),
+    "pod affinity": (web(affinity={"podAffinity": {REQUIRED: [{"topologyKey": HOST}]}}), {}, "NotModelled"),
+}  # fmt: skip
+
+LIMITED = [container(limits={"memory": "1Gi"})]
+SURGE_CASES = {
+    "past a budget": (single(), ""),
+    "past an outage": (web("a"), ""),
+    "each pod in turn": (web("aaa").budget("web", 3), ""),
+    "a budget that wants two more": (web("a").budget("web", 2), "BudgetNeverAllows!"),
+    "a StatefulSet": (single(kind="StatefulSet"), "BudgetNeverAllows!"),
+    "Recreate": (single(strategy="Recreate"), "BudgetNeverAllows! CannotSurge"),
+    "a single-writer volume": (web("a", volumes=mounting("data")).volume("data"), "CannotSurge LastReplica"),
+    "the old pod is in the way": (
+        Scene(*(m.node(name, {ZONE: "x"}) for name in "ab")).run("web", "a", affinity=shunning("web", ZONE)),
+        "NoRoom!",
+    ),
+    "a quota with one place": (single().quota({"pods": "2"}, {"pods": "1"}), ""),
+    "a full quota": (single().quota({"pods": "1"}, {"pods": "1"}), "QuotaFull"),
+    "of requests": (single(containers=ONE_CPU).quota({"requests.cpu": "1500m"}, {"requests.cpu": "1"}), "QuotaFull"),
+    "of limits": (single(containers=LIMITED).quota({"limits.memory": "1Gi"}, {"limits.memory": "1Gi"}), "QuotaFull"),
+    "of something else": (single().quota({"services": "1"}, {"services": "1"}), ""),
+    "in its scope": (single().quota({"pods": "1"}, {"pods": "1"}, scopes=["BestEffort"]), "QuotaFull"),
+    "in another scope": (single().quota({"pods": "1"}, {"pods": "1"}, scopes=["Terminating"]), ""),
+}
+
+
+@pytest.mark.parametrize(("scene", "options", "found"), CASES.values(), ids=CASES.keys())
+def test_findings(scene, options, found):
+    result = scene.plan(**options)
+    assert codes(result) == found
+    assert result.verdict == ("blocked" if "!" in found else "ok")
+
+
+@pytest.mark.parametrize(("scene", "found"), SURGE_CASES.values(), ids=SURGE_CASES.keys())
+def test_findings_with_surge(scene, found):
+    assert codes(scene.plan(surge=True)) == found
+
+
+def actions(result):
+    return [pod.action for node in result.nodes for pod in node.pods]
+
+
+def test_each_pod_has_its_action():
+    assert actions(web("aaa").plan(surge=True)) == ["evict", "evict", "surge"]
+    assert actions(web("a").plan(disable_eviction=True)) == ["delete"]
+    assert actions(single().run("db", "a").plan(delete_after=5)) == ["delete", "evict"]
+    assert actions(web("a", "Job").run("bare", "a", None).plan(wait_for_jobs=True)) == ["skip", "block"]
+
+
+def test_an_exhausted_budget_names_its_unhealthy_pods():
+    found = finding(web("abb", unready="b").budget("web", 1).plan(), "BudgetExhausted")
+    assert (found.object, found.nodes) == ("poddisruptionbudget/shop/web", ("a",))
+    assert found.message.endswith("not ready: web-1, web-2")
+
+
+def test_a_budget_that_waits_for_an_unready_pod_of_this_node_may_recover():
+    scene = Scene(*map(m.node, "abc")).run("web", "abc", unready="b").budget("web", 2)
+    assert codes(scene.plan("a")) == "BudgetExhausted!"
+    assert codes(scene.plan("ab")) == "BudgetExhausted"
+
+
+def test_a_race_for_the_last_place_is_a_warning_that_the_drain_may_not_end():
+    scene = room_for(1).run("web", "aa", containers=ONE_CPU).budget("web", 1).run("batch", "a", containers=ONE_CPU)
+    result = scene.plan()
+    assert result.verdict == "ok"
+    assert [item.object for item in result.findings if "may not end" in item.message] == ["deployment/shop/web"]
+
+
+def test_nodes_are_judged_together_or_alone():
+    scene = web("aabb").budget("web", 3)
+    assert codes(scene.plan("ab")) == "NoRoom!"
+    assert codes(scene.plan("ab", each_alone=True)) == ""
+
+
+def test_a_finding_that_concerns_several_nodes_is_given_once():
+    found = finding(web().budget("web", 2).plan("ab", each_alone=True), "BudgetNeverAllows")
+    assert found.nodes == ("a", "b")
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_judging_one_node_leaves_no_trace_on_the_next(seed):
+    rng = random.Random(seed)
+    scene = Scene(*(m.node(name, {ZONE: rng.choice("xyz")}, {"cpu": str(rng.randint(2, 6))}) for name in "abcde"))
+    for app in ("web", "db", "api", "log"):
+        rules = [
+            {"affinity": shunning(rng.choice((app, "web")), rng.choice((HOST, ZONE)))},
+            {"topologySpreadConstraints": spread(app, nodeTaintsPolicy=rng.choice(("Honor", "Ignore")))},
+            {"containers": listening(80)},
+        ]
+        on = rng.choices("abcde", k=rng.randint(1, 4))
+        scene.run(app, on, **{"containers": ONE_CPU} | rng.choice(rules)).budget(app, rng.randint(0, len(on)))
+    options = {"surge": rng.random() < 0.5, "delete_after": rng.choice((None, 5))}
+    apart = [scene.plan(name, **options) for name in "abcde"]
+    expected = assemble((one.nodes[0] for one in apart), (item for one in apart for item in one.findings))
+    assert scene.plan("abcde", each_alone=True, **options) == expected

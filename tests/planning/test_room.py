@@ -1,0 +1,208 @@
+import re
+
+import pytest
+
+from tests.planning.scenes import (
+    HOST,
+    ZONE,
+    Scene,
+    asking,
+    container,
+    dead,
+    finding,
+    listening,
+    mounting,
+    node_terms,
+    requiring,
+    shunning,
+    spread,
+)
+from vacate.errors import VacateError
+from vacate.planning.quantities import thousandths
+from vacate.sandbox import manifests as m
+
+GPU_TAINT = {"key": "gpu", "value": "yes", "effect": "NoSchedule"}
+SIDECAR = container({"cpu": "1"}, restartPolicy="Always")
+
+
+def other(**options):
+    return Scene(m.node("a"), m.node("b", **options))
+
+
+def two_cpus():
+    return other(allocatable={"cpu": "2"})
+
+
+def zoned(zones):
+    return Scene(*(m.node(name, {ZONE: zone}) for name, zone in zip("abcd", zones, strict=False)))
+
+
+def with_zone_volume(zone, **volume):
+    return zoned("x" + zone).run("web", "a", volumes=mounting("data")).volume("data", **volume)
+
+
+# What rules out the nodes other than the drained one, or None if `web` fits.
+CASES = {
+    "exactly enough cpu": (two_cpus().run("web", "a", containers=asking(cpu="2")), None),
+    "a millicore short": (two_cpus().run("web", "a", containers=asking(cpu="2001m")), "not enough cpu"),
+    "containers add up": (two_cpus().run("web", "a", containers=asking(cpu="1100m") * 2), "not enough cpu"),
+    "replacements add up": (two_cpus().run("web", "aaa", containers=asking(cpu="1")), "not enough cpu"),
+    "a resident takes its share": (
+        two_cpus().run("web", "a", containers=asking(cpu="2")).run("db", "b", containers=asking(cpu="1")),
+        "not enough cpu",
+    ),
+    "a finished resident takes none": (
+        two_cpus()
+        .run("web", "a", containers=asking(cpu="2"))
+        .run("db", "b", phase="Succeeded", containers=asking(cpu="1")),
+        None,
+    ),
+    "memory in other units": (
+        other(allocatable={"memory": "1G"}).run("web", "a", containers=asking(memory="1Gi")),
+        "not enough memory",
+    ),
+    "init containers run one at a time": (
+        two_cpus().run("web", "a", containers=asking(cpu="2"), initContainers=asking(cpu="2") * 2),
+        None,
+    ),
+    "a large init container": (two_cpus().run("web", "a", initContainers=asking(cpu="3")), "not enough cpu"),
+    "a sidecar runs beside the containers": (
+        two_cpus().run("web", "a", containers=asking(cpu="2"), initContainers=[SIDECAR]),
+        "not enough cpu",
+    ),
+    "a sidecar runs beside a later init container": (
+        two_cpus().run("web", "a", initContainers=[SIDECAR, *asking(cpu="2")]),
+        "not enough cpu",
+    ),
+    "but not beside an earlier one": (two_cpus().run("web", "a", initContainers=[*asking(cpu="2"), SIDECAR]), None),
+    "overhead": (two_cpus().run("web", "a", containers=asking(cpu="2"), overhead={"cpu": "1m"}), "not enough cpu"),
+    "pod-level requests": (two_cpus().run("web", "a", resources={"requests": {"cpu": "3"}}), "not enough cpu"),
+    "an extended resource that is absent": (
+        Scene().run("web", "a", containers=[container({"example.com/gpu": "1"})]),
+        "not enough example.com/gpu",
+    ),
+    "a request of zero on an overfull node": (
+        two_cpus().run("web", "a", containers=asking(cpu="0")).run("db", "b", containers=asking(cpu="3")),
+        None,
+    ),
+    "pod count": (other(allocatable={"pods": "1"}).run("web", "ab"), "too many pods"),
+    "a taint": (other(taints=[GPU_TAINT]).run("web", "a"), "taint gpu"),
+    "a tolerated taint": (other(taints=[GPU_TAINT]).run("web", "a", tolerations=[GPU_TAINT]), None),
+    "a soft taint": (other(taints=[GPU_TAINT | {"effect": "PreferNoSchedule"}]).run("web", "a"), None),
+    "cordoned already": (other(unschedulable=True).run("web", "a"), "cordoned"),
+    "a dead node": (Scene(m.node("a"), dead(m.node("b"))).run("web", "a"), "not Ready"),
+    "node selector": (Scene().run("web", "a", nodeSelector={"disk": "ssd"}), "node selector disk=ssd"),
+    "node selector met": (other(labels={"disk": "ssd"}).run("web", "a", nodeSelector={"disk": "ssd"}), None),
+    "node affinity": (Scene().run("web", "a", affinity=requiring(HOST, "In", "a")), "node affinity"),
+    "NotIn passes a node without the label": (Scene().run("web", "a", affinity=requiring("x", "NotIn", "y")), None),
+    "Gt": (other(labels={"gen": "3"}).run("web", "a", affinity=requiring("gen", "Gt", "3")), "node affinity"),
+    "affinity by field": (
+        Scene().run("web", "a", affinity=requiring("metadata.name", "NotIn", "b", field="matchFields")),
+        "node affinity",
+    ),
+    "a preference rules nothing out": (Scene().run("web", "a", affinity=m.prefer("a")), None),
+    "anti-affinity": (Scene().run("web", "ab", affinity=shunning("web")), f"pod anti-affinity on {HOST}"),
+    "the old pod frees its zone": (zoned("xx").run("web", "a", affinity=shunning("web", ZONE)), None),
+    "anti-affinity to a missing label": (Scene().run("web", "ab", affinity=shunning("web", ZONE)), None),
+    "a resident's anti-affinity": (
+        Scene().run("web", "a").run("db", "b", affinity=shunning("web")),
+        f"another pod's anti-affinity on {HOST}",
+    ),
+    "anti-affinity keeps to its namespace": (
+        Scene().run("web", "a", affinity=shunning("db")).run("db", "b", meta={"namespace": "far"}),
+        None,
+    ),
+    "unless it selects others": (
+        Scene()
+        .run("web", "a", affinity=shunning("db", namespaceSelector={"matchLabels": {"team": "x"}}))
+        .run("db", "b", meta={"namespace": "far"})
+        .namespace("far", team="x"),
+        f"pod anti-affinity on {HOST}",
+    ),
+    "the cordoned node is still a domain": (
+        zoned("xy").run("web", "ab", topologySpreadConstraints=spread("web")),
+        f"topology spread over {ZONE}",
+    ),
+    "unless taints are honoured": (
+        zoned("xy").run("web", "ab", topologySpreadConstraints=spread("web", nodeTaintsPolicy="Honor")),
+        None,
+    ),
+    "minDomains": (
+        zoned("xy").run("web", "ab", topologySpreadConstraints=spread("web", nodeTaintsPolicy="Honor", minDomains=2)),
+        f"topology spread over {ZONE}",
+    ),
+    "a skew of two": (zoned("xy").run("web", "ab", topologySpreadConstraints=spread("web", maxSkew=2)), None),
+    "another node in the zone": (zoned("xyx").run("web", "ab", topologySpreadConstraints=spread("web")), None),
+    "ScheduleAnyway": (
+        zoned("xy").run("web", "ab", topologySpreadConstraints=spread("web", whenUnsatisfiable="ScheduleAnyway")),
+        None,
+    ),
+    "spread needs its label": (
+        Scene().run("web", "a", topologySpreadConstraints=spread("web")),
+        f"topology spread over {ZONE}",
+    ),
+    "host port": (Scene().run("web", "ab", containers=listening(80)), "host port 80/TCP in use"),
+    "host port of another protocol": (
+        Scene().run("web", "a", containers=listening(53)).run("dns", "b", containers=listening(53, protocol="UDP")),
+        None,
+    ),
+    "host ports on two addresses": (
+        Scene()
+        .run("web", "a", containers=listening(80, hostIP="127.0.0.1"))
+        .run("db", "b", containers=listening(80, hostIP="127.0.0.2")),
+        None,
+    ),
+    "host port on every address": (
+        Scene()
+        .run("web", "a", containers=listening(80, hostIP="127.0.0.1"))
+        .run("db", "b", containers=listening(80, hostIP="0.0.0.0")),
+        "host port 80/TCP in use",
+    ),
+    "a volume in another zone": (
+        with_zone_volume("y", terms=node_terms(ZONE, "In", "x")),
+        "node affinity of volume disk",
+    ),
+    "a volume in the same zone": (with_zone_volume("x", terms=node_terms(ZONE, "In", "x")), None),
+    "a volume with a zone label": (with_zone_volume("y", labels={ZONE: "x__z"}), "node affinity of volume disk"),
+}
+
+
+@pytest.mark.parametrize(("scene", "rule"), CASES.values(), ids=CASES.keys())
+def test_what_rules_a_node_out(scene, rule):
+    found = [item.message for item in scene.plan().findings if item.code == "NoRoom"]
+    assert [re.findall(r"\d+ nodes?: ([^;)]+)", message)[-1] for message in found] == ([rule] if rule else [])
+
+
+def test_no_room_counts_the_nodes_by_rule_and_names_its_limits():
+    nodes = m.node("a"), m.node("b", taints=[GPU_TAINT]), *(m.node(name, allocatable={"cpu": "1"}) for name in "cd")
+    found = finding(Scene(*nodes).run("web", "a", containers=asking(cpu="2")).plan(), "NoRoom")
+    assert found.object == "deployment/shop/web"
+    assert found.message == (
+        "no node can take the replacement of pod web-0 (1 node: cordoned; 1 node: taint gpu; 2 nodes: not enough cpu)"
+    )
+    assert "autoscaler may add room" in found.fix
+    assert "Not modelled: preemption" in found.fix
+
+
+QUANTITIES = {
+    "1": 1000,
+    "250m": 250,
+    ".5": 500,
+    "1n": 1,
+    "2k": 2_000_000,
+    "1.5Ki": 1_536_000,
+    "1e3": 1_000_000,
+    "1E": 10**21,
+    "12E-1": 1200,
+    "1e999999999": 10**103,
+}
+
+
+@pytest.mark.parametrize(("text", "amount"), QUANTITIES.items())
+def test_quantities(text, amount):
+    assert thousandths(text) == amount
+
+
+def test_a_bad_quantity_is_named():
+    with pytest.raises(VacateError, match="'1 core'"):
+        thousandths("1 core")
