@@ -175,6 +175,7 @@ class StepStatus(Part, frozen=True, kw_only=True):
     failures: Annotated[int, Doc(description="Failed tries since the last `vacate retry`.")] = 0
     started_at: Annotated[datetime | None, Doc(description="Of this try, or of the health check.")] = None
     boot_id: str = msgspec.field(default="", name="bootID")
+    old_pods: Annotated[tuple[str, ...], Doc(description="UIDs of the pods that this try restarts.")] = ()
     message: str = ""
 
 

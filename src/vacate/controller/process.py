@@ -1,0 +1,114 @@
+"""Wires the controller together: every replica serves HTTP, and the leader does the work."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+import ssl
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+
+from prometheus_client import Gauge
+
+from vacate.controller.election import Election
+from vacate.controller.endpoints import serve
+from vacate.errors import ConfigError, NotFoundError, VacateError
+from vacate.kube.client import Client
+from vacate.kube.kinds import NAMESPACES
+from vacate.kube.kubeconfig import ConnectOptions
+from vacate.maintenance.manager import Manager
+from vacate.maintenance.resources import MAINTENANCES, POOLS
+from vacate.maintenance.settings import NAMESPACE, Settings
+from vacate.maintenance.world import World, open_world
+from vacate.tasks import task_group
+from vacate.triggers.rule import RULES
+from vacate.triggers.runner import run_rules
+
+log = logging.getLogger("vacate.controller")
+LEADER = Gauge("vacate_leader", "1 on the replica that leads.")
+_RESTART_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Launch:
+    connection: ConnectOptions
+    settings: Settings = field(default_factory=Settings)
+    namespace: str = NAMESPACE
+    address: tuple[str, int] = ("127.0.0.1", 8080)
+    tls: ssl.SSLContext | None = None
+    alert_token_file: str = ""
+    clusters_dir: str = ""
+    lease_seconds: float = 15
+
+
+class Controller:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._starting = "starting"
+        self._world: World | None = None
+
+    async def run(self) -> None:
+        """Run until cancelled."""
+        launch = self._launch
+        identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(4)}"
+        async with AsyncExitStack() as stack:
+            # The Lease has connections of its own, so that a busy drain cannot delay its renewal.
+            lease_client = await stack.enter_async_context(Client(launch.connection))
+            await _require_installation(lease_client, launch.namespace)
+            alerts = None
+            if launch.alert_token_file:
+                from vacate.triggers.alerts import receiver
+
+                opening = receiver(launch.connection, launch.alert_token_file, launch.clusters_dir)
+                alerts = await stack.enter_async_context(opening)
+            self._election = election = Election(lease_client, launch.namespace, identity, launch.lease_seconds)
+            LEADER.set_function(lambda: election.leading)
+            self._starting = ""
+            port = await stack.enter_async_context(
+                serve(launch.address, launch.tls, lambda: self._why_not_ready(lease_client), alerts)
+            )
+            log.info("listening", extra={"fields": {"host": launch.address[0], "port": port, "identity": identity}})
+            await election.run(self._lead)
+
+    def _why_not_ready(self, lease_client: Client) -> str:
+        if world := self._world:
+            mirrors = (world.nodes, world.pods, world.budgets, world.maintenances, world.pools)
+            if error := next((mirror.error for mirror in mirrors if mirror.error), None):
+                return str(error)
+        return self._starting or lease_client.trouble
+
+    async def _lead(self) -> None:
+        launch = self._launch
+        try:
+            while True:
+                self._starting = self._starting or "reading the cluster"
+                try:
+                    async with Client(launch.connection) as client:
+                        client.before_write = self._election.check
+                        async with open_world(client, launch.settings, launch.namespace) as world:
+                            await self._work(world)
+                except VacateError as error:  # such as an outage at the wrong moment, or a missing right
+                    log.error("cannot lead: %s", error)
+                    self._starting = str(error)
+                await asyncio.sleep(_RESTART_SECONDS)
+        finally:
+            self._starting, self._world = "", None
+
+    async def _work(self, world: World) -> None:
+        self._starting, self._world = "", world
+        log.info("leading", extra={"fields": {"nodes": len(world.nodes), "maintenances": len(world.maintenances)}})
+        async with task_group() as group:
+            group.create_task(world.recorder.run(), name="events")
+            group.create_task(Manager(world).run(), name="maintenances")
+            group.create_task(run_rules(world), name="rules")
+
+
+async def _require_installation(client: Client, namespace: str) -> None:
+    for kind in (MAINTENANCES, POOLS, RULES):
+        try:
+            await client.request("GET", kind.path(), query={"limit": 1})
+        except NotFoundError:
+            raise ConfigError(f"the cluster does not know {kind.plural}.vacate.dev: run `vacate install`") from None
+    if not await client.list(NAMESPACES, fields=f"metadata.name={namespace}"):
+        raise ConfigError(f"namespace {namespace} does not exist: run `vacate install`, or pass --namespace")

@@ -1,0 +1,251 @@
+"""Runs admission: keeps the queue, asks `admit` whenever something changes, and commits to the ledger."""
+
+import itertools
+import logging
+import time
+from collections.abc import Callable
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from vacate.drain.budgets import budgets_of, needs_room, room
+from vacate.drain.nodes import change_node
+from vacate.durations import utcnow
+from vacate.errors import NotFoundError, VacateError
+from vacate.kube.kinds import NODES
+from vacate.kube.objects import Node, namespace_of, node_of
+from vacate.maintenance import freshness
+from vacate.maintenance.admission import Decision, PoolState, Request, Standing, Wait, admit
+from vacate.maintenance.calls import Call
+from vacate.maintenance.census import Census
+from vacate.maintenance.gates import Gates
+from vacate.maintenance.ledger import Entries, History, Ledger, Place
+from vacate.maintenance.pools import read_pool
+from vacate.maintenance.resources import OWN_POOLS, RULE, Maintenance, MaintenancePool
+from vacate.maintenance.world import World
+from vacate.tasks import gather
+
+log = logging.getLogger("vacate.admission")
+_RETRY_SECONDS = 2.0
+_STALE = Wait("StaleView", "the controller's view of the cluster to catch up")
+_STALE_TRIES = 3
+
+
+class Admitter:
+    def __init__(self, world: World, ledger: Ledger, on_pass: Callable[[], None]) -> None:
+        self._world, self._ledger, self._on_pass = world, ledger, on_pass
+        self._gates = Gates(world)
+        self._arrivals = itertools.count()
+        self._order: dict[str, tuple[int, datetime, int]] = {}
+        self._census = self._count()
+        self._pools_changed = False
+        self._probed = {node.name for node in world.nodes.values() if freshness.has_probe(node)}
+        self._misses = 0
+        self._setbacks: dict[str, tuple[float, Wait]] = {}  # requests whose admission failed, and when to try again
+        self.queue: dict[str, Maintenance] = {}  # these two are keyed by UID
+        self.waits: dict[str, Wait] = {}
+
+    def enqueue(self, item: Maintenance) -> None:
+        known, self.queue[item.uid] = self.queue.get(item.uid), item
+        if not known or (known.spec, known.annotations, known.labels) != (item.spec, item.annotations, item.labels):
+            # Creation times are in whole seconds, so the order of arrival breaks ties.
+            arrival = self._order[item.uid][2] if known else next(self._arrivals)
+            self._order[item.uid] = (-item.spec.priority, item.metadata.creation_timestamp or utcnow(), arrival)
+            self._world.admission_due.set()
+
+    def dequeue(self, uid: str) -> None:
+        if self.queue.pop(uid, None):
+            del self._order[uid]
+            self._setbacks.pop(uid, None)
+            self._world.admission_due.set()
+
+    async def free(self, uid: str, *, keep_cordon: bool = False) -> None:
+        def decide(entries: Entries) -> Entries | None:
+            if not (place := entries.places.get(uid)):
+                return None
+            kept = replace(place, admitted=False) if keep_cordon else None
+            return entries.with_place(uid, kept, self.census.counted_in(place.node), utcnow())
+
+        await self._ledger.commit(decide)
+
+    def ledger_changed(self, before: Entries, after: Entries) -> None:
+        for node in before.held ^ after.held:
+            for name in self.census.counted_in(node):
+                self._gates.void(self.census.pools[name])
+        if before.places != after.places:
+            self._world.admission_due.set()
+
+    @property
+    def census(self) -> Census:
+        if self._pools_changed or self._census.supplied != self._world.supplied:
+            self._census, self._pools_changed = self._count(), False
+        return self._census
+
+    def _count(self) -> Census:
+        world = self._world
+        pools = (read_pool(pool, world.settings.actions) for pool in world.pools.values())
+        return Census(pools, world.supplied, world.nodes.values())
+
+    def node_changed(self, old: Node | None, new: Node | None) -> None:
+        if self._census.node_changed(old, new):
+            self._world.admission_due.set()
+
+    def pool_changed(self, old: MaintenancePool | None, new: MaintenancePool | None) -> None:
+        if not (old and new and old.metadata.generation == new.metadata.generation):
+            self._pools_changed = True
+            self._world.admission_due.set()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                pause = await self._pass()
+                if pause != 0:
+                    self._on_pass()
+                    await self._world.admission_due.wait(pause)
+        finally:
+            await self._gates.close()
+
+    async def _pass(self) -> float | None:
+        """Admit or cordon at most one. Return how long to wait before the next pass, at most."""
+        decision, now = self._decide(self._ledger.entries), utcnow()
+        uid = decision.admitted.uid if decision.admitted else next(filter(self._wants_cordon, decision.waits), "")
+        if uid:
+            try:
+                await (self._admit(decision.admitted) if decision.admitted else self._cordon_early(uid))
+            except VacateError as error:
+                log.warning("cannot admit: %s", error)
+                self._setbacks[uid] = (time.monotonic() + _RETRY_SECONDS, Wait("Error", f"its admission: {error}"))
+            return 0
+        self.waits = decision.waits
+        for name, request in decision.gates_due.items():
+            if node := self._world.nodes.get(request.node):
+                call = Call(node, self.queue[request.uid], f"gate/{time.time_ns()}")
+                self._gates.ask(self.census.pools[name], call)
+        await self._remove_probes()
+        soonest = min((wait.until for wait in decision.waits.values() if wait.until), default=None)
+        pauses = [(soonest - now).total_seconds()] if soonest else []
+        pauses += [when - time.monotonic() for when, _ in self._setbacks.values()]
+        return max(0.001, min(pauses)) if pauses else None
+
+    def _wants_cordon(self, uid: str) -> bool:
+        wanted = self.queue[uid].spec.cordon == "Immediately" and uid not in self._setbacks
+        return wanted and uid not in self._ledger.entries.places
+
+    def _place(self, uid: str, *, admitted: bool) -> Place | None:
+        item = self.queue.get(uid)
+        node = item and self._world.nodes.get(item.spec.node_name)
+        return Place(item.name, node.name, node.uid, admitted) if item and node else None
+
+    async def _cordon_early(self, uid: str) -> None:
+        def decide(entries: Entries) -> Entries | None:
+            place = None if uid in entries.places else self._place(uid, admitted=False)
+            return entries.with_place(uid, place, (), utcnow()) if place else None
+
+        if not await self._ledger.commit(decide):
+            self.dequeue(uid)
+
+    async def _admit(self, request: Request) -> None:
+        world, node = self._world, self._world.nodes.get(request.node)
+        if node and not request.has_deadline and request.standing != "held":
+            self._probed.add(node.name)
+            if not all(await gather([freshness.pools_are_current(world), freshness.nodes_are_current(world, node)])):
+                self._misses += 1
+                if self._misses >= _STALE_TRIES:
+                    self._setbacks[request.uid] = (time.monotonic() + _RETRY_SECONDS, _STALE)
+                return
+            self._misses = 0
+
+        def decide(entries: Entries) -> Entries | None:
+            """Asked again, on what is known now: the mirrors have caught up, or the ledger has moved."""
+            decision = self._decide(entries)
+            chosen, place = decision.admitted, self._place(request.uid, admitted=True)
+            if not (chosen and place and (chosen.uid, chosen.standing) == (request.uid, request.standing)):
+                return None
+            passed = {uid: n for uid, n in entries.passed_over.items() if uid in self.queue and uid != chosen.uid}
+            if decision.passed_over:
+                passed[decision.passed_over.uid] = decision.passed_over.passed_over + 1
+            entries = entries.with_place(chosen.uid, place, self.census.counted_in(chosen.node), utcnow())
+            return replace(entries, passed_over=passed)
+
+        await self._ledger.commit(decide)
+
+    async def _remove_probes(self) -> None:
+        """Those that no cordon is going to replace."""
+        taken = {place.node for place in self._ledger.entries.places.values()}
+        probed, self._probed = self._probed - taken, set()
+        for name in probed:
+            try:
+                await change_node(
+                    self._world.client, await self._world.client.get(NODES, name), freshness.without_probe
+                )
+            except NotFoundError:
+                pass
+            except VacateError as error:
+                log.warning("cannot tidy node %s: %s", name, error)
+
+    def _decide(self, entries: Entries) -> Decision:
+        census, nodes, held = self.census, self._world.nodes, entries.held
+        early = {place.node for place in entries.places.values()}
+        requests, waits, moment = [], {}, time.monotonic()
+        self._setbacks = {uid: setback for uid, setback in self._setbacks.items() if moment < setback[0]}
+        for uid in sorted(self._order, key=self._order.__getitem__):
+            item = self.queue[uid]
+            name = item.spec.node_name
+            if not (node := nodes.get(name)) or ((place := entries.places.get(uid)) and place.admitted):
+                continue
+            rule = item.labels.get(RULE, "") if OWN_POOLS in item.annotations else ""
+            if uid in self._setbacks:
+                waits[uid] = self._setbacks[uid][1]
+            elif rule and rule not in census.supplied:
+                waits[uid] = Wait("PoolsUnknown", f"rule {rule} to supply its pools")
+            else:
+                standing: Standing = "schedulable"
+                if name in held:
+                    standing = "held"
+                elif name in census.not_ready:
+                    standing = "notReady"
+                elif name in census.cordoned or name in early:
+                    standing = "cordoned"
+                pools, passed = census.must_fit(name, rule), entries.passed_over.get(uid, 0)
+                deadline = item.spec.deadline is not None
+                requests.append(Request(uid, name, standing, pools, node.labels, item.spec.priority, deadline, passed))
+        decision = admit(requests, self.pool_states(entries), utcnow(), self._has_room)
+        decision.waits.update(waits)
+        return decision
+
+    def pool_states(self, entries: Entries) -> dict[str, PoolState]:
+        census, world = self.census, self._world
+        working = {
+            place.node
+            for place in entries.places.values()
+            if place.admitted and not ((item := world.maintenances.get(place.name)) and item.status.phase == "Failed")
+        }
+        held = census.by_pool(entries.held)
+        cordoned = census.by_pool(census.cordoned | {place.node for place in entries.places.values()})
+        not_ready = census.by_pool(census.not_ready)
+        states = {}
+        for name, pool in census.pools.items():
+            history, gate = entries.pools.get(name, History()), self._gates.of(pool)
+            zoned = filter(None, map(world.nodes.get, held[name] if pool.topology_key else ()))
+            states[name] = PoolState(
+                pool=pool,
+                size=census.sizes[name],
+                held=held[name],
+                failed=held[name] - working,
+                cordoned=cordoned[name],
+                not_ready=not_ready[name],
+                domains={node.labels.get(pool.topology_key, "") for node in zoned},
+                last_start=history.last_start,
+                last_return=history.last_return,
+                gate_passed_for=gate.open_for,
+                gate_failure=gate.failure,
+            )
+        return states
+
+    def _has_room(self, node: str) -> bool:
+        world = self._world
+        return all(
+            room(budget) or not needs_room(pod, budget)
+            for pod in world.pods.by(node_of, node)
+            for budget in budgets_of(pod, world.budgets.by(namespace_of, pod.namespace))
+        )

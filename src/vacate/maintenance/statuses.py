@@ -1,0 +1,31 @@
+"""Writes the status of our resources."""
+
+from typing import TypeVar
+
+import msgspec
+
+from vacate.errors import ApiError
+from vacate.kube.client import Client
+from vacate.kube.kinds import Kind
+from vacate.kube.mirror import Mirror
+from vacate.kube.objects import Object
+
+T = TypeVar("T", bound=Object)
+
+
+async def write_status(client: Client, kind: Kind[T], mirror: Mirror[T], item: T, status: msgspec.Struct) -> bool:
+    """Replace the status whole. False if the object has changed or gone since `item` was read."""
+    patch = [
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": item.metadata.resource_version},
+        {"op": "add", "path": "/status", "value": status},
+    ]
+    try:
+        written = await client.patch(kind, item.name, patch, subresource="status", style="application/json-patch+json")
+    except ApiError as error:
+        if error.code not in (404, 409):
+            raise
+        if error.code == 409 and (current := await client.find(kind, item.name)):
+            mirror.put(current)
+        return False
+    mirror.put(written)
+    return True
