@@ -100,9 +100,10 @@ class Context:
             self._report.would_request.remove(node)
             self._report.due.set()
         maintenance = self.maintenance(node)
-        if maintenance and not maintenance.terminating and not self.dry_run:
-            if await delete_maintenance(self.world, maintenance, if_unchanged=if_unchanged):
-                self._announce(node, "MaintenanceWithdrawn", f"withdrew its request for {node}: {why}")
+        if maintenance is None or maintenance.terminating or self.dry_run:
+            return
+        if await delete_maintenance(self.world, maintenance, if_unchanged=if_unchanged):
+            self._announce(node, "MaintenanceWithdrawn", f"withdrew its request for {node}: {why}")
 
     def problem(self, reason: str, message: str, *, about: str = "") -> None:
         """Say in the rule's status what is wrong, or with an empty message that it no longer is.

@@ -69,38 +69,49 @@ class Report:
         mine = self._world.maintenances.by(rule_of, self._rule.name)
         active = [item.spec.node_name for item in mine if item.status.phase != "Succeeded"]
         action, time = stored.last_action, stored.last_action_time
-        if self._action and (time is None or self._action[1] >= time):
+        if self._action:
             action, time = self._action
-        reason, message = summarise(self._problems)
+        problems = dict(self._problems)
+        # Any replica receives alerts, and writes what came of them straight into the status.
+        alerts = self._rule.spec.trigger.alert is not None
+        if alerts and stored.refused:
+            problems[stored.refused.reason, "alerts"] = stored.refused.message
+        would_request = (
+            stored.would_request if alerts and self._rule.spec.dry_run else name_some(self.would_request, 10)
+        )
+        reason, message = summarise(problems)
         generation = self._rule.metadata.generation
         return RuleStatus(
             conditions=with_condition(
-                stored.conditions, "Ready", not self._problems, reason, message, generation=generation, now=utcnow()
+                stored.conditions, "Ready", not problems, reason, message, generation=generation, now=utcnow()
             ),
             active=len(active),
             nodes=name_some(set(active), 10),
-            would_request=name_some(self.would_request, 10),
+            would_request=would_request,
             last_action=action,
             last_action_time=time,
+            refused=stored.refused if alerts else None,
         )
 
     async def run(self) -> None:
-        while True:
-            await asyncio.sleep(_SETTLE_SECONDS)
-            try:
-                await self._write()
-            except VacateError as error:
-                if not isinstance(error, NotFoundError):
-                    log.warning("cannot write the status of rule %s: %s", self._rule.name, error)
-                await self.due.wait(_RETRY_SECONDS)
-            else:
-                await self.due.wait()
+        with self._rules.listen(self.due.set):
+            while True:
+                await asyncio.sleep(_SETTLE_SECONDS)
+                try:
+                    await self._write()
+                except VacateError as error:
+                    if not isinstance(error, NotFoundError):
+                        log.warning("cannot write the status of rule %s: %s", self._rule.name, error)
+                    await self.due.wait(_RETRY_SECONDS)
+                else:
+                    await self.due.wait()
 
     async def _write(self) -> None:
-        rule = self._rules.get(self._rule.name)
+        rule, action = self._rules.get(self._rule.name), self._action
         if rule is None or rule.uid != self._rule.uid:
             return
-        status = self._status(rule.status)
-        if status != rule.status:
-            fields = dict.fromkeys(RuleStatus.__struct_encode_fields__) | msgspec.to_builtins(status)
-            self._rules.put(await self._world.client.patch(RULES, rule.name, {"status": fields}, subresource="status"))
+        old, new = msgspec.to_builtins(rule.status), msgspec.to_builtins(self._status(rule.status))
+        if changed := {key: new.get(key) for key in old.keys() | new.keys() if old.get(key) != new.get(key)}:
+            self._rules.put(await self._world.client.patch(RULES, rule.name, {"status": changed}, subresource="status"))
+        if self._action is action:
+            self._action = None

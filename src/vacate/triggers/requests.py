@@ -42,3 +42,9 @@ def has_begun(maintenance: Maintenance) -> bool:
     """Whether pods may have left or a step may have run. A cordon alone is not a beginning."""
     status = maintenance.status
     return bool(status.admitted_at or status.attempts or status.drained or status.phase not in (None, "Pending"))
+
+
+def has_unfinished_steps(maintenance: Maintenance) -> bool:
+    """A reboot clears many a signal. That is no reason to cut a repair short, or to return a node that failed one."""
+    status = maintenance.status
+    return status.phase not in ("Drained", "Succeeded") and any(step.state != "Waiting" for step in status.steps)

@@ -49,13 +49,15 @@ class ConditionTrigger(ConditionMatch, frozen=True, kw_only=True):
 class AlertTrigger(Part, frozen=True, kw_only=True):
     """Asks for the node that an alert or CloudEvent names."""
 
-    match_labels: Annotated[dict[str, Text], Doc(description="Labels that the alert must have.")] = {}
+    match_labels: Annotated[dict[str, Text], Doc(description="Labels that the alert must have.")] = msgspec.field(
+        default_factory=dict
+    )
     node_label: Annotated[
         _Word, Doc(description="The alert's label with the node's name, host:port, address or provider ID.")
     ] = "instance"
     cluster_label: Annotated[
-        Text, Doc(description="The alert's label that names a cluster under --clusters-dir. Unset: this cluster.")
-    ] = ""
+        Text, Doc(description="The alert's label that names a cluster under --clusters-dir; empty for none.")
+    ] = "cluster_name"
     when_resolved: Annotated[
         Literal["Release", "Hold"], Doc(description="Give the node back once its alerts are resolved, or keep it.")
     ] = "Hold"
@@ -95,6 +97,13 @@ class RuleSpec(Part, frozen=True, kw_only=True):
         return max(1, selected * int(self.max_nodes.removesuffix("%")) // 100)
 
 
+class Refusal(Part, frozen=True, kw_only=True):
+    """What was wrong with the latest alerts for this rule. Written by the replica that received them."""
+
+    reason: Annotated[str, Doc(description="A code.")] = ""
+    message: Annotated[str, Doc(description="The same, in words.")] = ""
+
+
 class RuleStatus(Part, frozen=True, kw_only=True):
     """Written by the controller."""
 
@@ -104,6 +113,7 @@ class RuleStatus(Part, frozen=True, kw_only=True):
     would_request: Annotated[str, Doc(description="With dryRun, the nodes that it would ask for.")] = ""
     last_action: Annotated[str, Doc(description="The latest thing it did.")] = ""
     last_action_time: Annotated[datetime | None, Doc(description="When it did that.")] = None
+    refused: Refusal | None = None
 
 
 class MaintenanceRule(Object):

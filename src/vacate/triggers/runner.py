@@ -9,10 +9,11 @@ from vacate.errors import VacateError
 from vacate.kube.mirror import Mirror
 from vacate.maintenance.world import World
 from vacate.tasks import Wakeup, stop, task_group
-from vacate.triggers.context import Context, delete_maintenance
+from vacate.triggers.conditions.scheduled import publish_drain_scheduled
+from vacate.triggers.context import Context
+from vacate.triggers.leftovers import remove_leftovers
 from vacate.triggers.report import Report
-from vacate.triggers.requests import has_begun, rule_of
-from vacate.triggers.rule import CAUSE, RULES, MaintenanceRule, rule_problem
+from vacate.triggers.rule import RULES, MaintenanceRule, rule_problem
 
 log = logging.getLogger("vacate.rules")
 
@@ -30,49 +31,26 @@ _STEADY_SECONDS = 3.0  # a trigger that has run this long has got over its last 
 
 async def run_rules(world: World) -> None:
     """Never returns. Nothing that is wrong with one rule stops another."""
-    running: dict[tuple[str, int], asyncio.Task[None]] = {}
-    due = Wakeup()
-    async with Mirror(world.client, RULES) as rules:
-        try:
-            with rules.listen(due.set):
-                while True:
-                    outdated = running.keys() - map(_version, rules.values())
-                    await stop(*(running.pop(version) for version in outdated))
-                    for rule in rules.values():
-                        if _version(rule) not in running:
-                            task = asyncio.create_task(_run_rule(world, rules, rule), name=f"rule {rule.name}")
-                            running[_version(rule)] = task
-                    await due.wait(None if await _withdraw_orphans(world, rules) else _FIRST_PAUSE)
-        finally:
-            await stop(*running.values())
+    async with Mirror(world.client, RULES) as rules, task_group() as group:
+        group.create_task(remove_leftovers(world, rules), name="leftovers of rules")
+        group.create_task(publish_drain_scheduled(world), name="DrainScheduled")
+        running: dict[tuple[str, int], asyncio.Task[None]] = {}
+        due = Wakeup()
+        with rules.listen(due.set):
+            while True:
+                outdated = running.keys() - map(_version, rules.values())
+                await stop(*(running.pop(version) for version in outdated))
+                if running.keys() - map(_version, rules.values()):
+                    continue  # another changed meanwhile, and no rule may run twice
+                for rule in rules.values():
+                    if _version(rule) not in running:
+                        task = group.create_task(_run_rule(world, rules, rule), name=f"rule {rule.name}")
+                        running[_version(rule)] = task
+                await due.wait()
 
 
 def _version(rule: MaintenanceRule) -> tuple[str, int]:
     return rule.uid, rule.metadata.generation
-
-
-async def _withdraw_orphans(world: World, rules: Mirror[MaintenanceRule]) -> bool:
-    """A deleted rule's requests leave the queue; work that has begun goes on. Return whether all is settled."""
-    orphans = [
-        item
-        for item in world.maintenances.values()
-        if (rule := rule_of(item)) and not rules.get(rule) and CAUSE in item.annotations
-        if not (item.terminating or has_begun(item))
-    ]
-    settled = True
-    for item in orphans:
-        try:
-            if await world.client.find(RULES, rule_of(item)):
-                continue  # the mirror is behind
-            if await delete_maintenance(world, item, if_unchanged=True):
-                message = f"Rule {rule_of(item)} was deleted before the work on {item.spec.node_name} began"
-                world.recorder.node(item.spec.node_name, "MaintenanceWithdrawn", message)
-            else:
-                settled = False
-        except VacateError as error:
-            log.warning("cannot withdraw %s, whose rule was deleted: %s", item.name, error)
-            settled = False
-    return settled
 
 
 async def _run_rule(world: World, rules: Mirror[MaintenanceRule], rule: MaintenanceRule) -> None:

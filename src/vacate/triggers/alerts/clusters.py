@@ -1,0 +1,81 @@
+"""The clusters in which alerts are stored: this one, and those in a directory of kubeconfigs."""
+
+import asyncio
+import os
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Self
+
+from vacate.errors import ConfigError
+from vacate.files import read_bytes
+from vacate.kube.client import Client
+from vacate.kube.kubeconfig import ConnectOptions
+from vacate.maintenance.recorder import Recorder
+from vacate.tasks import stop
+
+_NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,252}")  # one plain folder: no slash, and no leading dot
+_PATIENCE_SECONDS = 2.0  # the sender retries, and needs the 503 to do so
+
+
+class UnknownClusterError(ConfigError):
+    """Sending the alert again would not help."""
+
+
+def kubeconfig_of(root: str, cluster: str) -> Path | None:
+    """Where the named cluster's kubeconfig is, or None for the controller's own cluster."""
+    if not cluster:
+        return Path(root, "config") if root and os.path.lexists(Path(root, "config")) else None
+    if not root:
+        raise UnknownClusterError(
+            f"the alert is for cluster {cluster[:100]!r}, and the controller has no --clusters-dir. "
+            "If that is this cluster, set the rule's clusterLabel to an empty string"
+        )
+    if not _NAME.fullmatch(cluster):
+        raise UnknownClusterError(f"{cluster[:100]!r} is not a cluster's name: use letters, digits, '-', '_' and '.'")
+    if not os.path.lexists(path := Path(root, cluster, "config")):
+        raise UnknownClusterError(f"cluster {cluster} is unknown: add {cluster}/config under --clusters-dir")
+    return path
+
+
+class Cluster:
+    def __init__(self, options: ConnectOptions, *, remote: bool) -> None:
+        self.remote = remote
+        self.client = Client(options)
+        self.client.patience = _PATIENCE_SECONDS
+        self.recorder = Recorder(self.client)
+        self.locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by rule, so that its breaker counts right
+        self._recording = asyncio.create_task(self.recorder.run(), name="events about alerts")
+
+    async def close(self) -> None:
+        await stop(self._recording)
+        await self.client.__aexit__()
+
+
+class Clusters:
+    def __init__(self, options: ConnectOptions, root: str) -> None:
+        if root and not os.path.isdir(root):
+            raise ConfigError(f"--clusters-dir {root} is not a directory: give the one that holds CLUSTER/config")
+        self._root = root
+        self.home = Cluster(options, remote=False)
+        self._others: dict[Path, tuple[bytes, Cluster]] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for cluster in (self.home, *(cluster for _, cluster in self._others.values())):
+            await cluster.close()
+
+    async def named(self, name: str) -> Cluster:
+        """A kubeconfig is read each time, so a new or rotated one needs no restart."""
+        if (path := kubeconfig_of(self._root, name)) is None:
+            return self.home
+        content, known = read_bytes(path, "kubeconfig"), self._others.get(path)
+        if known and known[0] == content:
+            return known[1]
+        cluster = Cluster(ConnectOptions(kubeconfig=str(path)), remote=True)
+        self._others[path] = content, cluster
+        if known:
+            await known[1].close()
+        return cluster

@@ -1,0 +1,64 @@
+"""What a node's alerts change about its Maintenance. Pure."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+import msgspec
+
+from vacate.kube.objects import Node
+from vacate.maintenance.resources import Maintenance
+from vacate.triggers.alerts.payload import Alert
+from vacate.triggers.requests import has_unfinished_steps
+
+FIRING = "vacate.dev/firing"  # annotation on a Maintenance: its unresolved alerts, as IDENTITY:EPISODE words
+RELEASE = "vacate.dev/release-when-resolved"  # annotation: its rule said so
+
+
+class Change(msgspec.Struct, frozen=True):
+    # wait: the last Maintenance must first finish going
+    action: Literal["none", "create", "replace", "update", "withdraw", "wait"]
+    firing: dict[str, str] = {}  # episodes by identity
+
+
+def firing_of(maintenance: Maintenance) -> dict[str, str]:
+    words = (word.partition(":") for word in maintenance.annotations.get(FIRING, "").split())
+    return {identity: episode for identity, _, episode in words}
+
+
+def firing_text(firing: dict[str, str]) -> str:
+    return " ".join(f"{identity}:{episode}" for identity, episode in sorted(firing.items()))
+
+
+def is_over(maintenance: Maintenance, node: Node | None) -> bool:
+    """Whether only a record is left, which holds nothing."""
+    status = maintenance.status
+    if node is None or status.node_uid not in ("", node.uid) or status.phase == "Succeeded":
+        return True
+    return status.phase == "Failed" and not (status.cordoned_at or status.admitted_at)
+
+
+def is_released(maintenance: Maintenance, firing: Collection[str]) -> bool:
+    wanted = RELEASE in maintenance.annotations and not firing
+    return wanted and not maintenance.terminating and not has_unfinished_steps(maintenance)
+
+
+def decide(alerts: Sequence[Alert], node: Node, maintenance: Maintenance | None, answered: Collection[str]) -> Change:
+    """`answered` has the episodes that were acted on before. A late or repeated copy of one is no news."""
+    known = firing_of(maintenance) if maintenance and maintenance.status.node_uid in ("", node.uid) else {}
+    firing, news = dict(known), {}
+    for alert in alerts:
+        if alert.firing:
+            if alert.episode not in answered and known.get(alert.identity) != alert.episode:
+                firing[alert.identity] = news[alert.identity] = alert.episode
+        elif not (alert.episode in answered and firing.get(alert.identity) != alert.episode):  # else it fired again
+            firing.pop(alert.identity, None)
+            news.pop(alert.identity, None)
+    if maintenance is None:
+        return Change("create", news) if news else Change("none")
+    if maintenance.terminating:
+        return Change("wait" if news else "none")
+    if news and is_over(maintenance, node):
+        return Change("replace", news)
+    if is_released(maintenance, firing):
+        return Change("withdraw")
+    return Change("none" if firing == known else "update", firing)
