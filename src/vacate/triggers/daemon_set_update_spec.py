@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta as Doc
 
-from vacate.maintenance.resources import Duration, Name, Part
+from vacate.maintenance.resources import Duration, Name, Part, Until
 
 
 class DaemonSetUpdateTrigger(Part, frozen=True, kw_only=True):
@@ -21,3 +21,6 @@ class DaemonSetUpdateTrigger(Part, frozen=True, kw_only=True):
     ready_timeout: Annotated[
         Duration, Doc(description="For the new pod to become Ready; after it, the rollout halts. 0 for none.")
     ] = "10m"
+    validation: Annotated[
+        Until | None, Doc(description="A check that must pass once the new pod is Ready, or the rollout halts.")
+    ] = None

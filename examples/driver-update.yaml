@@ -1,0 +1,34 @@
+# Rolls out NVIDIA's OFED driver, with the settings of its operator's upgrade policy.
+# Set autoUpgrade: false there. The DaemonSet needs updateStrategy.type: OnDelete.
+apiVersion: vacate.dev/v1alpha1
+kind: MaintenancePool
+metadata:
+  name: ofed
+spec:
+  nodeSelector:
+    matchLabels: {feature.node.kubernetes.io/pci-15b3.present: "true"}
+  maxUnavailable: 1 # maxParallelUpgrades
+---
+apiVersion: vacate.dev/v1alpha1
+kind: MaintenanceRule
+metadata:
+  name: ofed
+spec:
+  nodeSelector:
+    matchLabels: {feature.node.kubernetes.io/pci-15b3.present: "true"}
+  trigger:
+    daemonSetUpdate:
+      namespace: nvidia-network-operator
+      name: mofed
+      driver: ofed
+      readyTimeout: 10m
+  template:
+    drain:
+      enabled: true # drain.enable
+      force: true
+      deleteEmptyDirData: true # drain.deleteEmptyDir
+      podSelector: ""
+      timeout: 300s # drain.timeoutSeconds
+      # As there, one failed drain leaves the node cordoned, in upgrade-failed.
+      maxAttempts: 1
+      onFailure: Hold

@@ -1,0 +1,5 @@
+"""Stands in for the SR-IOV network operator's drain controller."""
+
+from vacate.triggers.sriov.drainer import run
+
+__all__ = ["run"]

@@ -1,0 +1,131 @@
+from datetime import UTC, datetime
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from vacate.kube.objects import Meta, Node, Pod
+from vacate.maintenance.resources import DrainSpec, Maintenance, Step, Work
+from vacate.triggers.amendments import asked
+from vacate.triggers.daemon_set_update import decisions
+from vacate.triggers.daemon_set_update.decisions import REQUESTED, RESUMED, Case, Target
+from vacate.triggers.daemon_set_update_spec import DaemonSetUpdateTrigger
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+STEM = "nvidia.com/gpu-driver-upgrade"
+SKIP, BY_HAND = {f"{STEM}.skip": "true"}, {f"{STEM}-requested": "true"}
+TRIGGER = DaemonSetUpdateTrigger(namespace="ns", name="driver", driver="gpu")
+
+
+def pod(revision, ready=True, **labels):
+    metadata = {"name": "p", "labels": {"controller-revision-hash": revision, **labels}}
+    status = {"conditions": [{"type": "Ready", "status": str(ready)}]}
+    return msgspec.convert({"metadata": metadata, "status": status}, Pod)
+
+
+def held(phase, step="Waiting", reason=""):
+    steps = [{"action": "restart-daemonset-pod", "state": step}]
+    return {"phase": phase, "admittedAt": NOW, "cordonedAt": NOW, "steps": steps, "failureReason": reason}
+
+
+OLD, NEW, BROKEN = pod("old"), pod("new"), pod("new", ready=False)
+QUEUED = {"phase": "Pending"}
+FAILED = held("Failed", "Failed", "StepFailed")
+INVALID = held("Failed", "Failed", "Unhealthy")
+UNDRAINED = held("Failed", reason="DrainFailed")
+DONE = {"phase": "Succeeded", "steps": [{"action": "restart-daemonset-pod", "state": "Done"}]}
+
+
+def case(pod, status=None, *, labels=None, annotations=None, notes=None, drain=None, **changes):
+    """`status` gives it a Maintenance, with the annotations `notes`."""
+    node = Node(Meta(name="a", labels=labels or {}, annotations=annotations or {}))
+    template = Work(drain=drain or DrainSpec())
+    base = Case(trigger=TRIGGER, template=template, target=Target("new", 7), node=node, pod=pod, maintenance=None)
+    if status is not None:
+        metadata = {"annotations": asked(base.work) | (notes or {})}
+        spec = msgspec.to_builtins(base.work) | {"nodeName": "a"}
+        changes["maintenance"] = msgspec.convert({"metadata": metadata, "spec": spec, "status": status}, Maintenance)
+    return replace(base, **changes)
+
+
+TRIED = {RESUMED: "generation 7 of the DaemonSet"}
+JOB = [pod("", job="train")]
+CASES = {
+    "out of date": (case(OLD), "request", "upgrade-required"),
+    "up to date": (case(NEW), "withdraw", "upgrade-done"),
+    "no pod": (case(None), "withdraw", None),
+    "not selected": (case(OLD, selected=False), "withdraw", None),
+    "no DaemonSet": (case(OLD, target=None), "withdraw", None),
+    "skipped": (case(OLD, labels=SKIP), "withdraw", "upgrade-required"),
+    "skip label without a driver": (
+        case(OLD, labels=SKIP, trigger=replace(TRIGGER, driver=None)),
+        "request",
+        "upgrade-required",
+    ),
+    "asked for by hand": (case(NEW, annotations=BY_HAND), "request", "upgrade-required"),
+    "queued": (case(OLD, QUEUED), "wait", "upgrade-required"),
+    "queued by hand": (case(NEW, QUEUED, notes={REQUESTED: "true"}), "wait", "upgrade-required"),
+    "queued, then skipped": (case(OLD, QUEUED, labels=SKIP), "withdraw", "upgrade-required"),
+    "queued, then halted": (case(OLD, QUEUED, halted=True), "amend", "upgrade-required"),
+    "admitted": (case(OLD, held("Draining") | {"cordonedAt": None}), "wait", "cordon-required"),
+    "draining": (case(OLD, held("Draining"), neighbours=JOB), "wait", "drain-required"),
+    "between two attempts": (case(OLD, held("Pending")), "wait", "drain-required"),
+    "a job runs": (
+        case(OLD, held("Draining"), drain=DrainSpec(wait_for=("job",)), neighbours=JOB),
+        "wait",
+        "wait-for-jobs-required",
+    ),
+    "only GPU pods leave": (
+        case(OLD, held("Draining"), drain=DrainSpec(resources=("nvidia.com/*",))),
+        "wait",
+        "pod-deletion-required",
+    ),
+    "rolled back while draining": (case(NEW, held("Draining")), "withdraw", "drain-required"),
+    "restarting": (case(None, held("Working", "Running")), "wait", "pod-restart-required"),
+    "restarting, then skipped": (case(None, held("Working", "Running"), labels=SKIP), "wait", "pod-restart-required"),
+    "restarting, then halted": (case(None, held("Working", "Running"), halted=True), "wait", "pod-restart-required"),
+    "validating": (case(NEW, held("Working", "Checking")), "wait", "validation-required"),
+    "restoring": (case(NEW, held("Restoring", "Done")), "wait", "uncordon-required"),
+    "done": (case(NEW, DONE), "wait", "upgrade-done"),
+    "done, and out of date again": (case(OLD, DONE), "withdraw", "upgrade-required"),
+    "the driver is broken": (case(BROKEN, FAILED), "wait", "upgrade-failed"),
+    "broken, and the DaemonSet is deleted": (case(None, FAILED, target=None), "wait", "upgrade-failed"),
+    "broken, then corrected": (case(pod("old", ready=False), FAILED), "resume", "upgrade-failed"),
+    "the correction has been tried": (case(OLD, FAILED, notes=TRIED), "wait", "upgrade-failed"),
+    "a second correction": (case(OLD, FAILED, notes=TRIED, target=Target("new", 8)), "resume", "upgrade-failed"),
+    "the driver was only slow": (case(NEW, FAILED), "resume", "upgrade-failed"),
+    "Ready, but not valid": (case(NEW, INVALID), "wait", "upgrade-failed"),
+    "not valid, then corrected": (case(OLD, INVALID), "resume", "upgrade-failed"),
+    "the drain failed": (case(OLD, UNDRAINED), "wait", "upgrade-failed"),
+    "the drain failed, then updated by hand": (case(NEW, UNDRAINED), "withdraw", "upgrade-failed"),
+    "uncordoned, and up": (case(NEW, held("Failed", "Running", "Uncordoned")), "withdraw", "upgrade-failed"),
+    "released while broken": (case(BROKEN, labels={f"{STEM}-state": "upgrade-failed"}), "withdraw", "upgrade-failed"),
+    "the node is replaced": (case(OLD, held("Failed", "Running", "NodeGone")), "withdraw", "upgrade-failed"),
+}
+
+
+@pytest.mark.parametrize(("given", "action", "label"), CASES.values(), ids=CASES.keys())
+def test_the_next_move_and_the_state_label(given, action, label):
+    assert (decisions.next_move(given).action, decisions.state_label(given)) == (action, label)
+
+
+HALTS = {
+    "the driver is broken": (case(BROKEN, FAILED), True),
+    "not valid": (case(NEW, INVALID), True),
+    "the correction is on trial": (case(BROKEN, held("Working", "Running"), notes=TRIED), True),
+    "the correction worked": (case(NEW, held("Restoring", "Done"), notes=TRIED), False),
+    "a first try": (case(BROKEN, held("Working", "Running")), False),
+    "the drain failed": (case(OLD, UNDRAINED), False),
+}
+
+
+@pytest.mark.parametrize(("given", "halts"), HALTS.values(), ids=HALTS.keys())
+def test_what_halts_a_rollout(given, halts):
+    assert decisions.halts(given.maintenance) is halts
+
+
+@pytest.mark.parametrize(
+    ("template", "says"), [(Work(steps=(Step(action="x"),)), "one step"), (Work(deadline="1m"), "deadline")]
+)
+def test_templates_that_would_break_the_rollout(template, says):
+    assert says in decisions.template_problem(template)
