@@ -12,6 +12,7 @@ from vacate.kube.objects import Pod
 from vacate.kube.selectors import parse_selector
 
 DryRun = Literal["none", "client", "server"]
+_KINDS = {bool: "True or False", int: "a whole number", str: "text"}
 
 
 class DrainOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,7 +22,7 @@ class DrainOptions(msgspec.Struct, frozen=True, kw_only=True):
     ignore_daemonsets: bool = False
     delete_emptydir_data: bool = False
     grace_period: int = -1  # negative: each pod's own
-    timeout: float = 0  # for each node; 0: none
+    timeout: float = 0.0  # for each node; 0: none
     pod_selector: str = ""
     disable_eviction: bool = False
     skip_wait_for_delete_timeout: int = 0
@@ -41,6 +42,11 @@ class DrainOptions(msgspec.Struct, frozen=True, kw_only=True):
     delete_after: float | None = None
 
     def __post_init__(self) -> None:
+        # The text "false" must not count as consent.
+        for name, default in _DEFAULTS.items():
+            wanted, value = type(default), getattr(self, name)
+            if wanted in _KINDS and not isinstance(value, wanted):
+                raise ConfigError(f"{name} must be {_KINDS[wanted]}, not {value!r}")
         check_dry_run(self.dry_run)
         if self.order not in ("none", "priority"):
             raise ConfigError(f"order must be none or priority, not {self.order!r}")
@@ -58,6 +64,9 @@ class DrainOptions(msgspec.Struct, frozen=True, kw_only=True):
                 if not parse_selector(selector).match_expressions:
                     flag = name.replace("_", "-")
                     raise ConfigError(f"an empty selector for --{flag} would match every pod: name a label")
+
+
+_DEFAULTS = {field.name: field.default for field in msgspec.structs.fields(DrainOptions)}
 
 
 def check_dry_run(dry_run: str) -> None:
