@@ -181,6 +181,13 @@ async def test_names_that_look_like_dates_or_times_are_names(cluster, monkeypatc
         assert await both_are(cluster, monkeypatch, path) == ("admin", "admin"), name
 
 
+async def test_a_context_whose_user_is_missing_needs_credentials_from_a_flag(cluster, monkeypatch, tmp_path):
+    path = write(tmp_path / "config", kubeconfig(trusted(cluster.sandbox), {}) | {"users": []})
+    assert await both_are(cluster, monkeypatch, path, token=cluster.sandbox.token) == ("admin", "admin")
+    with pytest.raises(ConfigError, match="user 'main' is not in the kubeconfig"):
+        await vacate_is()
+
+
 async def test_the_home_folder_is_used_only_without_the_variable(sandbox, monkeypatch, tmp_path):
     write(tmp_path / ".kube" / "config", sandbox.kubeconfig.read_text())
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -263,6 +270,7 @@ def test_how_a_server_is_spelt(given, insecure, expected):
 BAD = {
     "line break in a token": ({}, {"token": f"{SECRET}\nX: y"}, "line break"),
     "token of the wrong type": ({}, {"token": [SECRET]}, r"users\[0\].user.token"),
+    "no credentials": ({}, {}, "system:anonymous.*Give the kubeconfig's user credentials"),
     "wrong token": ({}, {"token": SECRET}, "rejected the credentials"),
     "key that is not base64": ({}, {"client-certificate-data": "YQ==", "client-key-data": SECRET}, "not base64"),
     "key that is not PEM": ({}, {"client-certificate-data": "YQ==", "client-key-data": "YQ=="}, "matching pair"),

@@ -159,7 +159,10 @@ def load_endpoint(options: ConnectOptions, environ: Mapping[str, str] = os.envir
     if not cluster.server:
         raise ConfigError(_why_no_server(paths, context, environ))
     _validate(cluster, user)
-    return Endpoint(replace(cluster, server=_server_url(cluster, user)), user)
+    server = _server_url(cluster, user)
+    if user == UserEntry() and not options.user and server.startswith("https:"):
+        _pick(users, context.user, "user")  # going on as anonymous would read as a missing right
+    return Endpoint(replace(cluster, server=server), user)
 
 
 def decode_data(text: str, field: str) -> bytes:

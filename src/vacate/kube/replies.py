@@ -44,7 +44,9 @@ def api_error(code: int, body: bytes, retry_after: str = "") -> ApiError:
     elif code == 401:
         error = ForbiddenError
     elif code == 403 and _RBAC.search(message):  # admission and quotas answer 403 too
-        error, message = ForbiddenError, f"{message}. Ask a cluster administrator for that right"
+        anonymous = 'User "system:anonymous"' in message
+        fix = "Give the kubeconfig's user credentials" if anonymous else "Ask a cluster administrator for that right"
+        error, message = ForbiddenError, f"{message}. {fix}"
     return error(
         message,
         code=code,
