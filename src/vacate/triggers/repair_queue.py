@@ -75,7 +75,8 @@ async def repair_rules(client: Client) -> list[MaintenanceRule]:
 
 async def named_entries(client: Client, targets: Sequence[str]) -> list[Maintenance]:
     """The entries meant by entries' names, nodes' names or addresses. Each must mean at least one."""
-    queue, chosen = await entries(client), {}
+    queue = await entries(client)
+    chosen: dict[str, Maintenance] = {}
     for target in targets:
         found = [e for e in queue if e.name == target] or [e for e in queue if e.spec.node_name == target]
         if not found:
