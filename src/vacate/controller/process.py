@@ -13,16 +13,15 @@ from prometheus_client import Gauge
 
 from vacate.controller.election import Election
 from vacate.controller.endpoints import serve
-from vacate.errors import ConfigError, NotFoundError, VacateError
+from vacate.controller.install import require_installed
+from vacate.errors import ConfigError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.kinds import NAMESPACES
 from vacate.kube.kubeconfig import ConnectOptions
 from vacate.maintenance.manager import Manager
-from vacate.maintenance.resources import MAINTENANCES, POOLS
 from vacate.maintenance.settings import NAMESPACE, Settings
 from vacate.maintenance.world import World, open_world
 from vacate.tasks import task_group
-from vacate.triggers.rule import RULES
 from vacate.triggers.runner import run_rules
 
 log = logging.getLogger("vacate.controller")
@@ -105,10 +104,6 @@ class Controller:
 
 
 async def _require_installation(client: Client, namespace: str) -> None:
-    for kind in (MAINTENANCES, POOLS, RULES):
-        try:
-            await client.request("GET", kind.path(), query={"limit": 1})
-        except NotFoundError:
-            raise ConfigError(f"the cluster does not know {kind.plural}.vacate.dev: run `vacate install`") from None
+    await require_installed(client)
     if not await client.list(NAMESPACES, fields=f"metadata.name={namespace}"):
         raise ConfigError(f"namespace {namespace} does not exist: run `vacate install`, or pass --namespace")

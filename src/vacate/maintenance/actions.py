@@ -5,8 +5,8 @@ import os
 import re
 import signal
 import ssl
-import tempfile
 from contextlib import suppress
+from typing import Self
 from urllib.parse import quote
 
 import aiohttp
@@ -43,16 +43,39 @@ async def run_action(world: World, name: str, call: Call, seconds: float) -> str
     return ""
 
 
+class _Tail:
+    """A pipe of which the end is kept. With asyncio's own, a daemon left by the command would keep us waiting."""
+
+    def __enter__(self) -> Self:
+        self._reading, self.writing = os.pipe()
+        self._kept = b""
+        os.set_blocking(self._reading, False)
+        asyncio.get_running_loop().add_reader(self._reading, self._read)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        asyncio.get_running_loop().remove_reader(self._reading)
+        os.close(self._reading)
+        os.close(self.writing)
+
+    def _read(self) -> None:
+        with suppress(BlockingIOError):
+            self._kept = (self._kept + os.read(self._reading, 2**20))[-_OUTPUT_BYTES:]
+
+    def text(self) -> str:
+        self._read()
+        return self._kept.decode(errors="replace")
+
+
 async def _command(command: tuple[str, ...], call: Call) -> str:
     arguments = [call.fill(word) for word in command]
-    # Files, not pipes: a daemon that the command leaves behind must not keep us waiting.
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+    with _Tail() as out, _Tail() as err:
         try:
             process = await asyncio.create_subprocess_exec(
                 *arguments,
                 stdin=asyncio.subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
+                stdout=out.writing,
+                stderr=err.writing,
                 env=os.environ | call.environment,
                 start_new_session=True,
             )
@@ -66,12 +89,10 @@ async def _command(command: tuple[str, ...], call: Call) -> str:
                     os.killpg(process.pid, signal.SIGKILL)
                 await process.wait()
         if status:
-            err.seek(max(0, err.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
-            last = err.read().decode(errors="replace").strip().rpartition("\n")[2][:200]
+            last = err.text().strip().rpartition("\n")[2][:200]
             ending = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
             raise ActionError(f"the command {ending}{': ' if last else ''}{last}")
-        out.seek(0)
-        return out.read(_OUTPUT_BYTES).decode(errors="replace")
+        return out.text()
 
 
 async def _http(http: HttpCall, name: str, call: Call) -> str:

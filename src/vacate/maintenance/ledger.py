@@ -23,7 +23,7 @@ log = logging.getLogger("vacate.ledger")
 
 
 class ConfigMap(Object):
-    data: dict[str, str] = {}
+    data: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 CONFIG_MAPS = Kind("v1", "configmaps", ConfigMap)

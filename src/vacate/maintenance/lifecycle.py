@@ -186,12 +186,18 @@ class _Decider:
             return self._settle(status) or self._move("rest", status, waiting, retry_at)
         if self.place is None and self.holder:  # nothing accounts for this cordon
             return self._settle(replace(without_node(status), phase="Pending"))
+        if admitted:
+            status = replace(status, admitted_at=status.admitted_at or self.now)
         if self.place:
-            if not self._holder_is_current():
+            untouched = self.holder is None and self.spec.cordon == "OnAdmission" and self._held_up()
+            if not (untouched or self._holder_is_current()):
                 return self._move("cordon", status, f"{self.name} to be cordoned")
-            status = replace(status, cordoned_at=status.cordoned_at or self.now)
+            if self.holder:
+                status = replace(status, cordoned_at=status.cordoned_at or self.now)
             if FINALIZER not in self.item.metadata.finalizers:
                 return self._move("protect", status, "its finalizer to be added")
+            if untouched and admitted:
+                return self._move("rest", status, untouched)
         if admitted:
             return None
         wait = self.s.queue_wait
@@ -207,7 +213,6 @@ class _Decider:
 
     def _admitted(self, status: Status) -> Move:
         spec = self.spec
-        status = replace(status, admitted_at=status.admitted_at or self.now, cordoned_at=status.cordoned_at or self.now)
         if status.phase == "Pending":
             status = replace(status, next_retry=None)
         steps = steps_of(spec)

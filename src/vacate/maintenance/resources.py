@@ -18,7 +18,7 @@ FINALIZER = "vacate.dev/give-back"
 RULE = "vacate.dev/rule"  # label: the rule that asked for it
 OWN_POOLS = "vacate.dev/own-pools"  # its rule supplies pools, which stand in for the default pool
 KEEP = "vacate.dev/keep"  # it does not expire: whoever made it deletes it
-BEFORE_DRAIN = "vacate.dev/before-drain"  # once admitted, it waits while this is set; the value says for what
+BEFORE_DRAIN = "vacate.dev/before-drain"  # once admitted, it neither cordons nor goes on; the value says why
 RETRY = "vacate.dev/retry"  # a new value resumes a failed one
 FORCE = "vacate.dev/force-release"  # its deletion does not wait for a running step
 

@@ -63,7 +63,8 @@ def load_settings(path: str | Path) -> Settings:
         if problem:
             raise ConfigError(f"configuration {path} is not valid: actions.{name}: {problem}")
     parse_duration(settings.expire_after)
-    return Settings(**msgspec.structs.asdict(settings) | {"actions": actions})
+    fields: dict[str, Any] = msgspec.structs.asdict(settings) | {"actions": actions}
+    return Settings(**fields)
 
 
 class _Unnamed(Settings, frozen=True, kw_only=True):
