@@ -7,6 +7,7 @@ print_table(["Tool", "Time"], [["vacate", seconds(ours.seconds)], ["kubectl", se
 """
 
 import asyncio
+import compileall
 import json
 import os
 import signal
@@ -16,8 +17,10 @@ import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+import vacate
 from vacate.sandbox.plane import AUDITED, Sandbox
 from vacate.sandbox.processes import isolated_environment
 
@@ -52,6 +55,12 @@ class Measurement:
         return self.calls.total()
 
 
+@cache
+def _compile_vacate() -> None:
+    """As installing does. In a checkout, the first run (with PYTHONDONTWRITEBYTECODE, every run) would pay."""
+    compileall.compile_dir(Path(vacate.__file__).parent, quiet=2)
+
+
 def audited_kubeconfig(sandbox: Sandbox) -> Path:
     """An administrator whose every request is written to the audit log."""
     path = sandbox.folder / f"{USER}.kubeconfig"
@@ -72,6 +81,7 @@ async def measure(
 
     HOME lasts as long as the sandbox, so a first call warms kubectl's discovery cache for the next.
     """
+    _compile_vacate()
     home = sandbox.folder / "home"
     home.mkdir(exist_ok=True)
     ours = {"KUBECONFIG": str(audited_kubeconfig(sandbox)), "HOME": str(home)}

@@ -80,7 +80,7 @@ class Flag(click.Option):
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         """click takes the word after `--force` for its value. It is the command's next argument."""
         arguments = [param for param in ctx.command.params if isinstance(param, click.Argument)]
-        if self.type is BOOLEAN and arguments:
+        if self.bare and arguments:
             return arguments[0].shell_complete(ctx, incomplete)
         return super().shell_complete(ctx, incomplete)
 

@@ -43,7 +43,7 @@ class LiveView:
         self._headline = headline
         self._nodes: dict[str, _NodeView] = {}
         self._lock = threading.Lock()  # rich draws from a thread of its own
-        self._live = Live(console=self.console, get_renderable=self._draw, refresh_per_second=8, transient=True)
+        self._live = Live(console=self.console, get_renderable=self.__rich__, refresh_per_second=8, transient=True)
 
     def __enter__(self) -> Self:
         return self
@@ -87,7 +87,7 @@ class LiveView:
         else:
             view.rows[event.pod] = _Row("moving", event.type)
 
-    def _draw(self) -> RenderableType:
+    def __rich__(self) -> RenderableType:
         with self._lock:
             room = max(1, (self.console.height - 4) // max(1, len(self._nodes)) - 2)
             parts = [self._draw_node(name, view, room, "") for name, view in self._nodes.items()]

@@ -46,8 +46,9 @@ class NodeDrain:
 
     async def run(self, deadline: float | None) -> DrainResult:
         """`deadline` is on the event loop's clock."""
+        timeout = asyncio.timeout_at(deadline)
         try:
-            async with asyncio.timeout_at(deadline), AsyncExitStack() as stack:
+            async with timeout, AsyncExitStack() as stack:
                 stack.enter_context(self._client.on_trouble(self._trouble_changed))
                 await self._open(stack)
                 stack.push_async_callback(lambda: stop(*self._tasks))
@@ -55,6 +56,8 @@ class NodeDrain:
                 while self._options.dry_run != "client" and not await self._step():
                     pass
         except TimeoutError:
+            if not timeout.expired():
+                raise  # a callback's own
             remaining = self.remaining()
             left = f" with {counted(len(remaining), 'pod')} left" if remaining else ""
             waiting = f" ({self._wait})" if self._wait else "" if remaining else " (the API server is slow to answer)"
