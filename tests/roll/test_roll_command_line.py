@@ -93,10 +93,20 @@ async def test_a_blocker_or_a_dry_run_changes_nothing_and_an_exhausted_budget_is
     assert (blocked.status, dry.status) == (3, 0), dry.out
     assert "UnmanagedPod" in blocked.err
     plan, *steps = dry.json_lines
-    assert "blocker" not in {finding["severity"] for finding in plan["findings"]}
+    assert {finding["code"]: finding["severity"] for finding in plan["findings"]}["BudgetExhausted"] == "warning"
     assert [(step["node"], step["command"][-1]) for step in steps] == [("b", "b"), ("a", "a")]
     assert [call.query for call in proxy.calls if call.method != "GET"] == [{"dryRun": "All"}] * 2
     assert pool.ran == []
+
+
+async def test_a_budget_that_the_drain_would_use_up_for_good_is_a_blocker(cluster):
+    pool = await Pool.of(cluster, "a")
+    bare = [m.pod(name, "a", labels={"app": "db"}) for name in ("one", "two")]
+    await cluster.add(*bare, m.budget("db", minAvailable=1), running=2)
+
+    result = await cluster.vacate(*pool.arguments("--force", "--dry-run"))
+
+    assert (result.status, "BudgetExhausted" in result.err) == (3, True), result.err
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,7 @@ async def add_volume(cluster, name, *modes):
     """A bound claim, and the volumes of a pod that mounts it."""
     volume, size = f"{cluster.namespace}-{name}", {"storage": "1Gi"}
     spec = {"accessModes": modes, "capacity": size, "csi": {"driver": "disk.example", "volumeHandle": volume}}
+    spec["claimRef"] = {"namespace": cluster.namespace, "name": name}  # or binding may wait for a resync
     await cluster.add_global(m.manifest("v1", "PersistentVolume", volume, spec=spec))
     spec = {"accessModes": modes, "resources": {"requests": size}, "volumeName": volume, "storageClassName": ""}
     await cluster.add(m.manifest("v1", "PersistentVolumeClaim", name, spec=spec))

@@ -174,7 +174,7 @@ async def _abandon(
     for name in result.cleared:
         say(f"node/{name} cleared{'' if drain.dry_run == 'none' else ' (dry run)'}")
     if result.cordoned:
-        say_warning(f"the command had started on {name_some(result.cordoned, 20)}, so the cordon stays there")
+        say_warning(f"the command may have run on {name_some(result.cordoned, 20)}, so the cordon stays there")
         say(f"Once you have checked: {uncordon_command(result.cordoned, connection)}", sys.stderr)
     return 0
 

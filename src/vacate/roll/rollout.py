@@ -88,8 +88,14 @@ class Roll:
         ]
         if not names:
             return []
+        before = self._rooms()
         plan = await plan_nodes(fleet.client, names, "", self._drain, each_alone=True)
-        return [replace(item, severity="warning") if item.code == "BudgetExhausted" else item for item in plan.findings]
+        # A budget that has room and still blocks is one that the drain itself would use up for good.
+        roomy = {f"poddisruptionbudget/{key}" for key, left in self._rooms().items() if left and before.get(key)}
+        return [
+            replace(item, severity="warning") if item.code == "BudgetExhausted" and item.object not in roomy else item
+            for item in plan.findings
+        ]
 
     def obstacle(self) -> Wait | None:
         """Why the roll will come to wait, if the nodes that are cordoned for other reasons stay so."""
