@@ -65,6 +65,17 @@ class Cluster:
         await self.add_global(manifests.manifest(RBAC, "ClusterRole", name, rules=granted))
         subjects = [{"kind": "User", "name": name}]
         await self.add_global(manifests.manifest(RBAC, "ClusterRoleBinding", name, roleRef=role, subjects=subjects))
+
+        async def in_force():
+            group, resources, verbs = rules[0]
+            resource, _, part = resources.split()[0].partition("/")
+            right = {"group": group, "resource": resource, "subresource": part, "verb": verbs.split()[0]}
+            review = {"spec": {"user": name, "resourceAttributes": right}}
+            reply = await self.client.request("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", review)
+            return json.loads(reply)["status"]["allowed"]
+
+        if rules:  # the server authorises from a cache, which lags
+            await stage.until(in_force, f"the rights of {name}")
         return self.sandbox.kubeconfig_for(name, [AUDITED])
 
     async def node(self, name):

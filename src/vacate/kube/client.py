@@ -25,7 +25,7 @@ APPLY = "application/apply-patch+yaml"
 IN_FLIGHT = 16  # each costs a TLS handshake, and more do not make the server faster
 _REQUEST_SECONDS = 70  # the server gives up on its own after 60
 _FIRST_CONTACT_SECONDS = 10
-_WARM_UP_SECONDS = 5.0
+_WARM_UP_SECONDS = 10.0
 
 
 class _ListMeta(msgspec.Struct, rename="camel"):
