@@ -106,11 +106,12 @@ async def measure(
         if status not in statuses or not report.exists():
             raise RuntimeError(f"{' '.join(map(str, command))} ended with status {status}:\n{err.read_text()}")
         wall, cpu, peak = map(float, report.read_text().split())
-        calls = _calls_since(sandbox.audit_log, log_start)
+        calls = calls_since(sandbox.audit_log, log_start)
         return Measurement(wall, cpu, peak * _RSS_UNIT / 1e6, calls, status, out.read_text(), err.read_text())
 
 
-def _calls_since(audit_log: Path, offset: int) -> Counter[str]:
+def calls_since(audit_log: Path, offset: int) -> Counter[str]:
+    """The benchmark user's requests from byte `offset` of the log on."""
     calls: Counter[str] = Counter()
     if not audit_log.exists():
         return calls

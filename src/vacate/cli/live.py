@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from rich.console import Console, Group, RenderableType
+from rich.constrain import Constrain
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
@@ -119,4 +120,5 @@ class LiveView:
             table.add_row(mark, Text(printable(key), "dim" if row.state == "stays" else ""), text)
         if len(rows) > room:
             table.add_row("", Text(f"and {len(rows) - room} more", "dim"), "")
-        return Group(title, table) if rows else title
+        # Leave room for an echoed ^C: if it wrapped, the next redraw would start a line too low.
+        return Constrain(Group(title, table) if rows else title, max(1, self.console.width - 3))
