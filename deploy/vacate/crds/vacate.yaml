@@ -263,6 +263,10 @@ spec:
                     failures: {type: integer, format: int64, description: Failed tries since the last `vacate retry`.}
                     startedAt: {type: string, format: date-time, description: 'Of this try, or of the health check.'}
                     bootID: {type: string}
+                    oldPods:
+                      type: array
+                      items: {type: string}
+                      description: UIDs of the pods that this try restarts.
                     message: {type: string}
                 description: Each step, then onSuccess.
               failureReason: {type: string, description: A code for the latest failure.}
@@ -505,8 +509,8 @@ spec:
                         description: Labels that the alert must have.
                       nodeLabel: {type: string, minLength: 1, maxLength: 316, description: 'The alert''s label with the node''s
                           name, host:port, address or provider ID.', default: instance}
-                      clusterLabel: {type: string, maxLength: 1024, description: 'The alert''s label that names a cluster
-                          under --clusters-dir. Unset: this cluster.'}
+                      clusterLabel: {type: string, maxLength: 1024, description: The alert's label that names a cluster under
+                          --clusters-dir; empty for none., default: cluster_name}
                       whenResolved:
                         type: string
                         enum: [Hold, Release]
@@ -538,6 +542,19 @@ spec:
                           as gpu or ofed: publish nvidia.com/DRIVER-driver-upgrade-state and obey the skip labels.'}
                       readyTimeout: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h))+)$',
                         description: 'For the new pod to become Ready; after it, the rollout halts. 0 for none.', default: 10m}
+                      validation:
+                        description: A check that must pass once the new pod is Ready, or the rollout halts.
+                        type: object
+                        required: [action]
+                        properties:
+                          action: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: An
+                              action in the controller's configuration.}
+                          within: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h))+)$',
+                            description: How long to keep checking., default: 5m}
+                          interval: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h))+)$',
+                            description: Between two checks., default: 5s}
+                          timeout: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h))+)$',
+                            description: For one check., default: 30s}
                   repair:
                     description: Fires on `vacate repair add`. The rule's nodeSelector is the machine type, and its template
                       the procedure.
@@ -757,3 +774,9 @@ spec:
               wouldRequest: {type: string, description: 'With dryRun, the nodes that it would ask for.'}
               lastAction: {type: string, description: The latest thing it did.}
               lastActionTime: {type: string, format: date-time, description: When it did that.}
+              refused:
+                description: What was wrong with the latest alerts for this rule. Written by the replica that received them.
+                type: object
+                properties:
+                  reason: {type: string, description: A code.}
+                  message: {type: string, description: 'The same, in words.'}

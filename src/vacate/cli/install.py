@@ -5,17 +5,15 @@ from typing import Any
 import click
 
 from vacate.cli.connection import connect_options, connection_flags, run_connected
-from vacate.cli.flags import Command, flag, switch
+from vacate.cli.flags import Command, switch
+from vacate.cli.installed import namespace_flag
 from vacate.cli.output import say, write
 from vacate.controller.crds import as_yaml
 from vacate.controller.install import install_resources, manifests
-from vacate.errors import ConfigError
-from vacate.kube.selectors import is_dns_name
-from vacate.maintenance.settings import NAMESPACE
 
 
 @click.command(cls=Command)
-@flag("-n", "--namespace", default=NAMESPACE, metavar="NAME", help=f"The controller's; by default {NAMESPACE}.")
+@namespace_flag
 @switch("--print", "only_print", help="Print the YAML, and contact no cluster.")
 @connection_flags
 def install(namespace: str, only_print: bool, **flags: Any) -> int:
@@ -23,8 +21,6 @@ def install(namespace: str, only_print: bool, **flags: Any) -> int:
 
     Returns when they can be used. Run it again after an upgrade.
     """
-    if not is_dns_name(namespace) or "." in namespace or len(namespace) > 63:
-        raise ConfigError(f"{namespace!r} cannot name a namespace: use up to 63 lower-case letters, digits and dashes")
     if only_print:
         write(as_yaml(manifests(namespace)).rstrip("\n"))
         return 0

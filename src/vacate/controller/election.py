@@ -5,7 +5,8 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
+from typing import TypeVar
 
 from vacate.durations import utcnow
 from vacate.errors import ApiError, ForbiddenError, NotFoundError, VacateError
@@ -15,7 +16,10 @@ from vacate.kube.mirror import Mirror
 from vacate.kube.objects import Object, Slim
 from vacate.tasks import Wakeup, stop
 
+T = TypeVar("T")
+
 LEASE_NAME = "vacate"
+_LONGEST_REQUEST_SECONDS = 10  # so that giving up a long Lease still fits in a pod's grace period
 _JSON_PATCH = "application/json-patch+json"
 log = logging.getLogger("vacate.election")
 
@@ -76,10 +80,17 @@ class Election:
     async def _campaign(self) -> None:
         while True:
             try:
-                async with Mirror(self._client, LEASES, self._namespace, name=LEASE_NAME) as leases:
-                    return await self._stand_by(leases)
+                async with AsyncExitStack() as stack:
+                    mirror = Mirror(self._client, LEASES, self._namespace, name=LEASE_NAME)
+                    return await self._stand_by(await self._briefly(stack.enter_async_context(mirror)))
             except VacateError as error:
-                await self._after_failure(error)
+                if self._is_fatal(error):
+                    raise VacateError(
+                        f"cannot use the Lease {self._namespace}/{LEASE_NAME}: {error}. "
+                        "Check --namespace, and the controller's rights there"
+                    ) from None
+                log.warning("cannot read the Lease: %s", error)
+                await asyncio.sleep(self._retry_seconds)
 
     async def _stand_by(self, leases: Mirror[Lease]) -> None:
         wakeup, seen, free_at, leader = Wakeup(), "", 0.0, ""
@@ -101,22 +112,18 @@ class Election:
                 try:
                     return await self._claim(lease)
                 except VacateError as error:
+                    if self._is_fatal(error):
+                        raise
                     if not (isinstance(error, ApiError) and error.code == 409):
-                        await self._after_failure(error)
-                # Do not rely on the watch alone, which may be what is broken.
-                if current := await self._client.find(LEASES, LEASE_NAME, self._namespace):
-                    leases.put(current)
+                        log.warning("cannot claim the Lease: %s", error)
+                with suppress(VacateError):  # do not rely on the watch alone, which may be what is broken
+                    if current := await self._briefly(self._client.find(LEASES, LEASE_NAME, self._namespace)):
+                        leases.put(current)
                 await wakeup.wait(self._retry_seconds)
 
-    async def _after_failure(self, error: VacateError) -> None:
+    def _is_fatal(self, error: VacateError) -> bool:
         """A missing right or namespace at the start is a wrong installation. Anything later may pass."""
-        if isinstance(error, ForbiddenError | NotFoundError) and not self._has_run:
-            raise VacateError(
-                f"cannot use the Lease {self._namespace}/{LEASE_NAME}: {error}. "
-                "Check --namespace, and the controller's rights there"
-            ) from None
-        log.warning("cannot take part in the election: %s", error)
-        await asyncio.sleep(self._retry_seconds)
+        return isinstance(error, ForbiddenError | NotFoundError) and not self._has_run
 
     async def _claim(self, lease: Lease | None) -> None:
         started, now = time.monotonic(), _micro_time()
@@ -189,12 +196,16 @@ class Election:
         await self._send("PATCH", LEASE_NAME, patch, _JSON_PATCH, seconds)
 
     async def _send(self, method: str, name: str, body: object, style: str, seconds: float = math.inf) -> None:
+        path = LEASES.path(self._namespace, name)
+        await self._briefly(self._client.send(method, path, body, content_type=style), seconds)
+
+    async def _briefly(self, request: Awaitable[T], seconds: float = math.inf) -> T:
+        """At most half the deadline, so that one request that hangs leaves time for another."""
         try:
-            # Half the deadline, so that one request that hangs leaves time for another.
-            async with asyncio.timeout(min(seconds, self._renew_deadline / 2)):
-                await self._client.send(method, LEASES.path(self._namespace, name), body, content_type=style)
+            async with asyncio.timeout(min(seconds, self._renew_deadline / 2, _LONGEST_REQUEST_SECONDS)):
+                return await request
         except TimeoutError:
-            raise VacateError("the API server did not answer in time") from None
+            raise VacateError(self._client.trouble or "the API server did not answer in time") from None
 
 
 def _micro_time() -> str:

@@ -8,10 +8,12 @@ import msgspec
 from vacate.controller.crds import Manifest, definitions
 from vacate.errors import ApiError, NotFoundError, VacateError
 from vacate.kube.client import Client
-from vacate.kube.kinds import NAMESPACES, Kind
+from vacate.kube.kinds import NAMESPACES, Kind, unreadable
 from vacate.kube.objects import Condition, Object, Slim, find_condition
-from vacate.maintenance.resources import API_VERSION
+from vacate.maintenance.resources import API_VERSION, MAINTENANCES, POOLS
 from vacate.tasks import gather
+from vacate.text import name_some
+from vacate.triggers.rule import RULES
 
 _USABLE_SECONDS = 60
 
@@ -46,6 +48,12 @@ async def install_resources(client: Client, namespace: str) -> dict[str, str]:
     await gather(_until_usable(client, item) for item in wanted)
     names = [f"{item['kind'].lower()}/{item['metadata']['name']}" for item in manifests(namespace)]
     return dict(zip(names, outcomes, strict=True))
+
+
+async def require_installed(client: Client) -> None:
+    """Without this check, a missing definition would read as a missing object."""
+    if missing := {kind.plural for kind in (MAINTENANCES, POOLS, RULES)} - await _served(client):
+        raise VacateError(f"this cluster does not know {name_some(missing)} ({API_VERSION}): run `vacate install`")
 
 
 def _namespace(name: str) -> Manifest:
@@ -91,17 +99,19 @@ async def _until_usable(client: Client, manifest: Manifest) -> None:
         conditions = (await client.get(DEFINITIONS, name)).status.conditions or ()
         if (accepted := find_condition(conditions, "NamesAccepted")) and accepted.status == "False":
             raise VacateError(f"the cluster does not accept the names of {name}: {accepted.message}")
-        if await _is_served(client, plural):
+        if plural in await _served(client):
             return
         if time.monotonic() > give_up:
             raise VacateError(f"{name} is not served after {_USABLE_SECONDS}s. See `kubectl describe crd {name}`")
         await asyncio.sleep(0.05)
 
 
-async def _is_served(client: Client, plural: str) -> bool:
+async def _served(client: Client) -> set[str]:
     """Discovery, by which kubectl finds a resource, lists it only once it is established."""
     try:
-        discovery = msgspec.json.decode(await client.request("GET", f"/apis/{API_VERSION}"), type=_Discovery)
+        reply = await client.request("GET", f"/apis/{API_VERSION}")
+        return {resource.name for resource in msgspec.json.decode(reply, type=_Discovery).resources}
     except NotFoundError:
-        return False
-    return any(resource.name == plural for resource in discovery.resources)
+        return set()
+    except msgspec.DecodeError as error:
+        raise unreadable(API_VERSION, error) from None

@@ -77,7 +77,7 @@ def _struct(info: types.StructType, defaults: bool) -> Schema:
         schema = properties[field.encode_name] = _convert(field.type, defaults)
         if info.cls is Selector:
             schema["description"] = _SELECTOR_TEXT[field.encode_name]
-        if defaults and field.default not in (types.NODEFAULT, msgspec.UNSET, None, "", ()):
+        if defaults and field.default not in (msgspec.NODEFAULT, msgspec.UNSET, None, "", ()):
             value = msgspec.to_builtins(field.default)
             # An empty object is a useful default only if it brings defaults of its own.
             if value != {} or any("default" in inner for inner in schema.get("properties", {}).values()):

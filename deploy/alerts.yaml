@@ -1,0 +1,48 @@
+# Example Prometheus rules. They expect every replica to be scraped, and one installation to a Prometheus.
+groups:
+  - name: vacate
+    rules:
+      - alert: VacateHasNoLeader
+        expr: absent(vacate_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No Vacate controller is leading, so no node is taken out or given back.
+      - alert: VacateMaintenanceFailed
+        expr: max(vacate_maintenances{phase="Failed"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} Maintenances have failed, and may be holding their nodes."
+          description: Run `vacate status`, then `vacate retry` or `vacate release`.
+      - alert: VacateDrainsKeepFailing
+        expr: sum(increase(vacate_drains_total{result="failed"}[1h])) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: Three or more attempts to drain failed within an hour.
+      - alert: VacateBlockedByBudget
+        expr: sum by (budget) (rate(vacate_budget_blocked_seconds_total[15m])) > 0.5
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: PodDisruptionBudget {{ $labels.budget }} has been holding up drains for half an hour.
+      - alert: VacatePoolInvalid
+        expr: min by (pool) (vacate_pool_valid) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} is not valid, so it admits nothing.
+      - alert: VacatePoolFullOfOtherOutages
+        expr: |
+          max by (pool) (vacate_pool_queued) > 0
+          and max by (pool) (vacate_pool_held) == 0
+          and max by (pool) (vacate_pool_unavailable) >= max by (pool) (vacate_pool_limit > 0)
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes that are NotReady, or cordoned by someone else, fill pool {{ $labels.pool }} while requests wait.
+      - alert: VacateQueueIsOld
+        expr: max(vacate_oldest_queued_seconds) > 86400
+        labels: {severity: info}
+        annotations:
+          summary: A Maintenance has been queued for {{ $value | humanizeDuration }}.

@@ -1,0 +1,127 @@
+"""`vacate status`."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager
+from datetime import datetime
+from typing import Any
+
+import click
+import msgspec
+
+from vacate.cli.connection import connection_flags
+from vacate.cli.flags import Command, json_flag, switch
+from vacate.cli.installed import describe_leader, namespace_flag, run_installed
+from vacate.cli.output import on_terminal, write
+from vacate.cli.tables import table
+from vacate.controller.overview import MaintenanceRow, Overview, PoolRow, RuleRow, overviews
+from vacate.durations import timestamp, utcnow
+from vacate.kube.client import Client
+from vacate.text import printable
+
+
+@click.command(cls=Command)
+@switch("-w", "--watch", help="Keep showing changes. With -o json, one line for each.")
+@switch("--all", "everything", help="List the Maintenances that have succeeded too.")
+@json_flag
+@namespace_flag
+@connection_flags
+def status(watch: bool, everything: bool, output: str | None, namespace: str, **flags: Any) -> int:
+    """Show the pools, the queue, and what each Maintenance waits for."""
+
+    def text(overview: Overview) -> str:
+        return render(overview, namespace, utcnow(), everything=everything)
+
+    async def work(client: Client) -> int:
+        with _screen(text, as_json=bool(output), watch=watch) as show:
+            async with aclosing(overviews(client, namespace)) as changes:
+                async for overview in changes:
+                    show(overview)
+                    if not watch:
+                        break
+        return 0
+
+    return run_installed(flags, work)
+
+
+@contextmanager
+def _screen(text: Callable[[Overview], str], *, as_json: bool, watch: bool) -> Iterator[Callable[[Overview], None]]:
+    if as_json:
+        yield lambda overview: write(json.dumps(msgspec.to_builtins(overview), indent=None if watch else 2))
+    elif not watch:
+        yield lambda overview: write(text(overview))
+    elif not on_terminal():
+        yield lambda overview: write(f"--- {timestamp(utcnow())}\n{text(overview)}\n")
+    else:
+        from rich.live import Live  # slow to load
+        from rich.text import Text
+
+        shown: list[Overview] = []
+        # Drawn anew each second, so that ages move.
+        with Live(get_renderable=lambda: Text("".join(map(text, shown))), refresh_per_second=1) as live:
+
+            def show(overview: Overview) -> None:
+                shown[:] = [overview]
+                live.refresh()
+
+            yield show
+
+
+def render(overview: Overview, namespace: str, now: datetime, *, everything: bool = False) -> str:
+    parts = [printable(f"Controller: {describe_leader(overview.controller, namespace)}")]
+    if overview.pools:
+        parts.append(
+            table(["POOL", "NODES", "LIMIT", "HELD", "UNAVAILABLE", "QUEUED", "STATE"], [*map(_pool, overview.pools)])
+        )
+    listed = [row for row in overview.maintenances if everything or row.phase != "Succeeded"]
+    rows = [_maintenance(row, now) for row in listed]
+    parts.append(
+        table(["MAINTENANCE", "NODE", "PHASE", "REQUESTOR", "AGE", "WAITING FOR"], rows)
+        if rows
+        else "No open Maintenances."
+    )
+    if hidden := len(overview.maintenances) - len(listed):
+        parts[-1] += f"\n{hidden} succeeded; --all lists them."
+    if overview.rules:
+        parts.append(table(["RULE", "TRIGGER", "ACTIVE", "STATE"], [*map(_rule, overview.rules)]))
+    return "\n\n".join(parts)
+
+
+def _pool(row: PoolRow) -> list[object]:
+    state = f"invalid: {row.problem}" if row.problem else "paused" if row.paused else ""
+    return [row.name, row.nodes, row.limit, row.held, row.unavailable, row.queued, state]
+
+
+def _maintenance(row: MaintenanceRow, now: datetime) -> list[object]:
+    return [
+        row.name,
+        row.node,
+        phase_of(row),
+        row.requestor,
+        age((now - (row.created or now)).total_seconds()),
+        why(row),
+    ]
+
+
+def phase_of(row: MaintenanceRow) -> str:
+    return "Releasing" if row.releasing else row.phase
+
+
+def why(row: MaintenanceRow) -> str:
+    """A failed Maintenance waits for a person, who needs the cause."""
+    if row.phase == "Failed" and row.failure not in row.waiting_for:
+        return f"{row.waiting_for} ({row.failure})" if row.waiting_for else row.failure
+    return row.waiting_for
+
+
+def _rule(row: RuleRow) -> list[object]:
+    dry_run = f"dry run: would ask for {row.would_request or 'no node'}" if row.dry_run else ""
+    state = f"not ready: {row.problem}" if row.problem else dry_run or row.last_action
+    return [row.name, row.trigger, row.active, state]
+
+
+def age(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{max(0, int(seconds))}s"

@@ -1,0 +1,69 @@
+"""`vacate install`."""
+
+import json
+
+import yaml
+
+from tests.support.controller import controlled, request  # noqa: F401
+from vacate.controller.crds import definitions
+from vacate.controller.install import DEFINITIONS, install_resources
+from vacate.kube.kinds import NAMESPACES
+from vacate.maintenance.resources import MAINTENANCES
+from vacate.maintenance.settings import NAMESPACE
+from vacate.sandbox.stage import until
+
+NAMES = [definition["metadata"]["name"] for definition in definitions()]
+
+
+async def test_commands_ask_for_the_installation_and_work_right_after_it(controlled):
+    client = controlled.client
+
+    async def uninstalled():
+        gone = not any(item.name in NAMES for item in await client.list(DEFINITIONS))
+        return gone and b"vacate.dev" not in await client.request("GET", "/apis")
+
+    try:
+        for name in NAMES:
+            await client.delete(DEFINITIONS, name)
+        await until(uninstalled, "the definitions to be gone")
+        for command in (["status"], ["release", "a"]):
+            refused = await controlled.vacate(*command)
+            assert refused.status == 1 and "run `vacate install`" in refused.err
+
+        installed = await controlled.vacate("install", "--namespace", f"{controlled.namespace}-new")
+        assert installed.out.splitlines() == [
+            f"namespace/{controlled.namespace}-new created",
+            *(f"customresourcedefinition/{name} created" for name in NAMES),
+        ]
+        assert await client.list(MAINTENANCES) == []
+        assert await client.find(NAMESPACES, f"{controlled.namespace}-new")
+    finally:
+        await install_resources(client, NAMESPACE)
+
+
+async def test_installing_again_updates_what_differs_and_keeps_the_objects(controlled):
+    made = await request(controlled, "kept", "a")
+    older = [{"op": "remove", "path": "/spec/versions/0/additionalPrinterColumns"}]
+    await controlled.client.patch(DEFINITIONS, NAMES[0], older, style="application/json-patch+json")
+
+    outcomes = await install_resources(controlled.client, NAMESPACE)
+
+    assert list(outcomes.values()) == ["unchanged", "configured", "unchanged", "unchanged"]
+    assert "Waiting For" in json.dumps(await controlled.raw(DEFINITIONS, NAMES[0]))
+    assert (await controlled.client.get(MAINTENANCES, "kept")).uid == made.uid
+
+
+async def test_print_needs_no_cluster_and_kubectl_accepts_it(controlled, tmp_path):
+    printed = await controlled.vacate("install", "--print", "-n", "ops", kubeconfig=tmp_path / "missing")
+    namespace, *rest = yaml.safe_load_all(printed.out)
+    assert (namespace["metadata"]["name"], rest) == ("ops", definitions())
+    (tmp_path / "all.yaml").write_text(printed.out)
+    applied = await controlled.kubectl("apply", "--dry-run=server", "-f", tmp_path / "all.yaml")
+    assert applied.status == 0, applied.err
+
+
+async def test_a_bad_namespace_or_a_missing_right_is_named(controlled):
+    bad = await controlled.vacate("install", "-n", "Not/One")
+    assert bad.status == 1 and "cannot name a namespace" in bad.err
+    powerless = await controlled.vacate("install", kubeconfig=await controlled.user(("", "namespaces", "get")))
+    assert powerless.status == 1 and "customresourcedefinitions" in powerless.err
