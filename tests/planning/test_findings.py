@@ -87,6 +87,7 @@ CASES = {
     "the other replica is unready": (web(unready="b"), {}, "LastReplica"),
     "moved one at a time": (web("aa"), {"wait_for_replacements": True}, ""),
     "one replica cannot take turns": (web("a"), {"wait_for_replacements": True}, "LastReplica"),
+    "waiting for an unready sibling": (web(unready="b"), {"wait_for_replacements": True}, "LastReplica!"),
     "a budget keeps one": (web("aa").budget("web", 1), {}, ""),
     "a budget that keeps none": (web("aa").budget("web", 0), {}, "LastReplica"),
     "no room for the last under a budget": (

@@ -8,6 +8,7 @@ import pytest
 import vacate
 from tests.planning.scenes import ZONE, codes, finding, spread
 from vacate import DrainOptions
+from vacate.cli.plan import print_findings
 from vacate.kube import kinds
 from vacate.planning.snapshot import QUOTAS
 from vacate.sandbox import manifests as m
@@ -38,7 +39,7 @@ async def test_the_command_prints_a_table_or_json_and_exits_3_on_a_blocker(clust
     table = await run("node/a")
     rows = [line.split(None, 3) for line in table.out.splitlines()]
     assert table.status == 3
-    assert (rows[1][2:], rows[2]) == (["skip", "managed by a DaemonSet"], ["a", f"{ns}/db-0", "evict"])
+    assert (rows[1][2:], rows[2]) == (["skip", "managed by a DaemonSet"], ["a", f"{ns}/db-0", "evict", "-"])
     assert f"BLOCKER BudgetNeverAllows: poddisruptionbudget/{ns}/db (on a)\n" in table.out
     assert table.out.endswith("Verdict: blocked (1 blocker, 0 warnings)\n")
 
@@ -52,7 +53,7 @@ async def test_the_command_prints_a_table_or_json_and_exits_3_on_a_blocker(clust
     assert every.status == 3
     assert [" ".join(line.split()) for line in every.out.splitlines()[1:3]] == [
         "a blocked 1 evict, 1 skip BudgetNeverAllows",
-        "b ok 1 skip",
+        "b ok 1 skip -",
     ]
     assert (await run("b", "--parallel", "2")).status == 0
     assert {call.method for call in proxy.calls} == {"GET"}
@@ -186,3 +187,8 @@ async def test_nodes_and_pods_are_the_only_rights_needed(cluster):
 async def test_the_library_loads_planning_only_when_asked(cluster):
     script = "import sys, vacate; vacate.Cluster; print('vacate.planning' in sys.modules, vacate.Plan.__name__)"
     assert (await (await cluster.start_command(sys.executable, "-c", script)).result()).out == "False Plan\n"
+
+
+def test_text_from_the_cluster_cannot_drive_the_terminal_or_forge_a_line(capsys):
+    print_findings([vacate.Finding("NoRoom", "warning", "pod/a/b", "\x1b[2J\nVerdict: ok", "Add room")])
+    assert capsys.readouterr().out == "\nWARNING NoRoom: pod/a/b\n  \\x1b[2J\\nVerdict: ok\n  Fix: Add room.\n"

@@ -14,11 +14,12 @@ from tests.planning import scenes
 from tests.planning.scenes import HOST, ZONE
 from vacate import DrainError, DrainOptions
 from vacate.kube import kinds
+from vacate.planning.snapshot import VOLUMES
 from vacate.sandbox import manifests as m
 from vacate.sandbox.stage import until, until_running
 from vacate.tasks import stop
 
-SEEDS = range(*map(int, os.environ.get("VACATE_PLAN_SEEDS", "0:6").split(":")))
+SEEDS = range(*map(int, os.environ.get("VACATE_PLAN_SEEDS", "3:11").split(":")))
 GPU = "example.com/gpu"
 TAINT = {"key": "dedicated", "value": "x", "effect": "NoSchedule"}
 STANDSTILL_SECONDS = 3
@@ -81,13 +82,17 @@ async def add_zonal_volume(cluster):
     where = {"required": scenes.node_terms(ZONE, "In", "x")}
     volume = shared | {"capacity": size, "local": {"path": "/data"}, "nodeAffinity": where}
     await cluster.add_global(m.manifest("v1", "PersistentVolume", cluster.namespace, spec=volume))
+
+    async def reaches(phase, kind, *place):
+        async def reached():
+            return (await cluster.raw(kind, *place))["status"]["phase"] == phase
+
+        await until(reached, f"the volume to be {phase}")
+
+    await reaches("Available", VOLUMES, cluster.namespace)  # or the binder misses it, and sleeps for 15 seconds
     claim = shared | {"resources": {"requests": size}, "volumeName": cluster.namespace}
     await cluster.add(m.manifest("v1", "PersistentVolumeClaim", "zonal", spec=claim))
-
-    async def bound():
-        return (await cluster.raw(kinds.VOLUME_CLAIMS, "zonal", cluster.namespace))["status"]["phase"] == "Bound"
-
-    await until(bound, "the claim to be bound")
+    await reaches("Bound", kinds.VOLUME_CLAIMS, "zonal", cluster.namespace)
 
 
 async def add_workload(cluster, rng, app):
@@ -96,16 +101,12 @@ async def add_workload(cluster, rng, app):
     make, kind = rng.choice([(m.deployment, kinds.DEPLOYMENTS)] * 2 + [(m.stateful_set, kinds.STATEFUL_SETS)])
     await cluster.add(make(app, wanted, annotations=m.behaviour(start_after="300ms"), **random_rules(rng, app)))
 
-    async def scheduled():
-        pods = await cluster.pods(labels=f"app={app}")
-        decided = len(pods) == wanted and all(pod.spec.node_name or pod.unschedulable for pod in pods)
-        return decided and (pods, sum(bool(pod.spec.node_name) for pod in pods))
-
     async def fits():
         nonlocal wanted
-        if not (state := await scheduled()):
+        pods = await cluster.pods(labels=f"app={app}")
+        if len(pods) != wanted or not all(pod.spec.node_name or pod.unschedulable for pod in pods):
             return False
-        pods, placed = state
+        placed = sum(bool(pod.spec.node_name) for pod in pods)
         if placed < wanted:
             wanted = placed
             await cluster.client.patch(kind, app, {"spec": {"replicas": wanted}}, cluster.namespace)
@@ -146,7 +147,7 @@ async def standstill(cluster):
 
 @pytest.mark.modern
 @pytest.mark.parametrize("seed", SEEDS)
-async def test_the_verdict_is_what_a_real_drain_finds(cluster, seed, record_property):
+async def test_the_verdict_is_what_a_real_drain_finds(cluster, seed):
     rng = random.Random(seed)
     options = random_options(rng)
     await build(cluster, rng)
@@ -161,7 +162,7 @@ async def test_the_verdict_is_what_a_real_drain_finds(cluster, seed, record_prop
         error = draining.exception() if draining.done() else DrainError("it hangs", node="n0")
         await stop(draining, patience)
 
-    record_property("outcome", f"{'race' if races else plan.verdict} [{scenes.codes(plan)}] drained={not error}")
+    print(f"{'race' if races else plan.verdict} [{scenes.codes(plan)}] drained={not error}")
     assert error is None or isinstance(error, DrainError)
     pods = [(pod.name, pod.spec.node_name or pod.unschedulable) for pod in await cluster.pods()]
     assert races or (plan.verdict == "ok") == (error is None), f"{options}\n{plan.findings}\n{error}\n{pods}"

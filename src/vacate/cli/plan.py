@@ -12,6 +12,7 @@ from vacate.cli.connection import connect_options, connection_flags, ignored_nam
 from vacate.cli.drain_flags import drain_flags, drain_options
 from vacate.cli.flags import INTEGER, Command, flag, json_flag, switch
 from vacate.cli.output import say_warning, write
+from vacate.cli.tables import table
 from vacate.cli.targets import node_names, target_flags
 from vacate.errors import ConfigError
 from vacate.planning.planner import plan_nodes
@@ -49,7 +50,7 @@ def plan(nodes: tuple[str, ...], selector: str, all_nodes: bool, output: str | N
     if output:
         write(json.dumps(msgspec.to_builtins(result)))
     elif result.nodes:
-        _print_table(_node_rows(result) if all_nodes else _pod_rows(result))
+        write(_node_table(result) if all_nodes else _pod_table(result))
         print_findings(result.findings)
         write(f"\n{_summary(result, all_nodes)}")
     return BLOCKED if result.verdict == "blocked" else 0
@@ -66,36 +67,31 @@ def print_findings(findings: Sequence[Finding], stream: TextIO | None = None) ->
         write("\n" + "\n".join(map(printable, lines)), stream)
 
 
-def _pod_rows(result: Plan) -> list[tuple[str, ...]]:
-    rows: list[tuple[str, ...]] = [("NODE", "POD", "ACTION", "REASON")]
+def _pod_table(result: Plan) -> str:
+    rows: list[tuple[str, ...]] = []
     for node in result.nodes:
-        pods = [(node.name, f"{pod.namespace}/{pod.name}", pod.action, pod.reason) for pod in node.pods]
-        rows += pods or [(node.name, "<none>", "", "")]
-    return rows
+        rows += ((node.name, f"{pod.namespace}/{pod.name}", pod.action, pod.reason) for pod in node.pods)
+        if not node.pods:
+            rows.append((node.name, "", "", ""))
+    return table(("NODE", "POD", "ACTION", "REASON"), rows)
 
 
-def _node_rows(result: Plan) -> list[tuple[str, ...]]:
+def _node_table(result: Plan) -> str:
     codes: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for finding in result.findings:
         for name in finding.nodes:
             codes[name][finding.code] = None
     blocked = _blocked_nodes(result)
-    rows: list[tuple[str, ...]] = [("NODE", "VERDICT", "PODS", "FINDINGS")]
+    rows = []
     for node in result.nodes:
         actions = sorted(Counter(pod.action for pod in node.pods).items())
-        pods = ", ".join(f"{number} {action}" for action, number in actions) or "<none>"
+        pods = ", ".join(f"{number} {action}" for action, number in actions)
         rows.append((node.name, "blocked" if node.name in blocked else "ok", pods, ", ".join(codes[node.name])))
-    return rows
+    return table(("NODE", "VERDICT", "PODS", "FINDINGS"), rows)
 
 
 def _blocked_nodes(result: Plan) -> set[str]:
     return {name for finding in result.blockers for name in finding.nodes}
-
-
-def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    write("\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
 
 
 def _summary(result: Plan, all_nodes: bool) -> str:

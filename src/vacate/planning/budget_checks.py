@@ -56,7 +56,7 @@ def budget_findings(survey: Survey, moves: Sequence[Move], unlucky: Outcome, luc
             remark = f"; the operator of {operator} may lift it once the node is cordoned"
             wait = Wait(wait.code, wait.message, "Check how that operator handles a drain, and pass --timeout")
         elif key not in certain:
-            remark = "; the drain ends only if the unready pods that it evicts come back Ready"
+            remark = "; the drain may not end, unless the unready pods that it evicts come back Ready"
         else:
             severity, remark = "blocker", ""
         nodes = nodes_of(move.pod for move in held)

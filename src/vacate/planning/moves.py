@@ -44,6 +44,7 @@ class Survey:
         for pod in snapshot.pods:
             self.pods_on[pod.spec.node_name].append(pod)
         self.ready = Counter(workload_of(pod) for pod in snapshot.pods if pod.healthy)
+        self.unready = Counter(workload_of(p) for p in snapshot.pods if not (p.ready or p.terminating or p.finished))
         self.daemon_sets = {
             key: "daemonsets" in snapshot.unreadable or controller_id(pod) in snapshot.workloads
             for pod in snapshot.pods

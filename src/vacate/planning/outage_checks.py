@@ -5,18 +5,24 @@ from collections.abc import Iterator
 from vacate.drain.workloads import WorkloadId, is_deployment
 from vacate.planning.moves import Move, Survey
 from vacate.planning.rehearsal import Outcome
-from vacate.planning.report import Finding
+from vacate.planning.report import Finding, Severity
 from vacate.planning.resources import quota_shortfall
 from vacate.planning.subjects import subject_of, workload_subject
 
 
-def outage_findings(survey: Survey, outcome: Outcome) -> Iterator[Finding]:
-    for workload, move in outcome.outages.items():
+def outage_findings(survey: Survey, unlucky: Outcome, lucky: Outcome) -> Iterator[Finding]:
+    for move in unlucky.last_ready:
+        message = "--wait-for-replacements keeps its last ready pod until another is Ready"
+        severity: Severity = "blocker" if move in lucky.last_ready else "warning"
+        message += "" if severity == "blocker" else ", so the drain may not end"
+        fix, nodes = "Get its other pods Ready", (move.pod.spec.node_name,)
+        yield Finding("LastReplica", severity, subject_of(move.pod), message, fix, nodes)
+    for workload, move in unlucky.outages.items():
         yield _last_replica(survey, workload, move)
-    for move, obstacle in outcome.cannot_surge.items():
+    for move, obstacle in unlucky.cannot_surge.items():
         message, fix = f"it cannot surge: {obstacle}", "Add a replica, or accept the interruption"
         yield Finding("CannotSurge", "warning", subject_of(move.pod), message, fix, (move.pod.spec.node_name,))
-    for move in outcome.surged:
+    for move in unlucky.surged:
         for quota in survey.snapshot.quotas:
             if short := quota_shortfall(move.pod, quota):
                 message = f"a surge of {move.workload} could not start ({'; '.join(short)}), and would wait for room"

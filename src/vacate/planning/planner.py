@@ -110,7 +110,7 @@ class _Drain:
             yield from node_findings(survey.nodes[name], judged, self._options)
         yield from budget_findings(survey, moves, unlucky, lucky)
         yield from RoomChecks(survey, self._names, unlucky, lucky).findings(moves)
-        yield from outage_findings(survey, unlucky)
+        yield from outage_findings(survey, unlucky, lucky)
 
     def node_plans(self) -> Iterator[NodePlan]:
         special: dict[str, tuple[Action, str]] = {}

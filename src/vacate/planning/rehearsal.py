@@ -26,6 +26,7 @@ class Outcome:
     surged: set[Move] = field(default_factory=set)
     cannot_surge: dict[Move, str] = field(default_factory=dict)
     held: list[Move] = field(default_factory=list)  # refused for good by their budget
+    last_ready: set[Move] = field(default_factory=set)  # kept by --wait-for-replacements for an unready sibling
     homeless: list[Move] = field(default_factory=list)  # their replacement fits nowhere
     ruled_out: dict[WorkloadId | None, str] = field(default_factory=dict)  # why, for each workload among those
     outages: dict[WorkloadId, Move] = field(default_factory=dict)  # with the last ready pod to go
@@ -39,7 +40,7 @@ def rehearse(survey: Survey, nodes: Sequence[str], moves: Sequence[Move]) -> tup
             return _Rehearsal(survey, trial, moves, lucky).play()
 
     unlucky = play(lucky=False)
-    return unlucky, play(lucky=True) if unlucky.held or unlucky.homeless else unlucky
+    return unlucky, play(lucky=True) if unlucky.held or unlucky.homeless or unlucky.last_ready else unlucky
 
 
 def _spare(budget: Budget) -> int:
@@ -55,6 +56,7 @@ class _Rehearsal:
         self._survey, self._trial, self._lucky, self._outcome = survey, trial, lucky, Outcome()
         self._spare = {key: _spare(survey.budgets[key]) for key in {move.budget for move in moves} if key}
         self._ready = {move.workload: survey.ready[move.workload] for move in moves}
+        self._unready = {move.workload: survey.unready[move.workload] for move in moves if move.awaited}
         self._turn: dict[WorkloadId | None, Move] = {}  # workloads that move one pod at a time
         self._pending: list[Move] = []
         self._gone: set[Move] = set()
@@ -102,7 +104,8 @@ class _Rehearsal:
         return not (move.awaited or move.may_surge) or self._turn.get(move.workload, move) is move
 
     def _only_budget_holds(self, move: Move) -> bool:
-        return self._has_turn(move) and (move not in self._outcome.surged or move in self._replaced)
+        surging = move in self._outcome.surged and move not in self._replaced
+        return move.gated and self._has_turn(move) and not surging
 
     def _start(self, move: Move) -> bool:
         """Return whether the pod has left."""
@@ -112,6 +115,10 @@ class _Rehearsal:
             return False
         if move.gated and self._spare[move.budget] <= 0:
             return False
+        if move.awaited and not move.budgets and self._ready[move.workload] == 1 and self._unready[move.workload]:
+            self._outcome.last_ready.add(move)
+            return False
+        self._outcome.last_ready.discard(move)
         self._leave(move)
         return True
 
@@ -159,6 +166,8 @@ class _Rehearsal:
             # Whether an unready pod's replacement does better is a matter of luck too.
             if move.healthy or self._lucky:
                 self._count_ready(move, 1)
+            if self._lucky and not move.healthy and move.workload in self._unready:
+                self._unready[move.workload] -= 1
             if self._turn.get(move.workload) is move and move not in self._outcome.surged:
                 del self._turn[move.workload]
         return len(self._pending) < len(queue)

@@ -30,13 +30,15 @@ def _by_workload(moves: Iterable[Move]) -> dict[WorkloadId | None, list[Move]]:
 class RoomChecks:
     def __init__(self, survey: Survey, nodes: Sequence[str], unlucky: Outcome, lucky: Outcome) -> None:
         self._survey, self._unlucky, self._lucky = survey, unlucky, lucky
+        self._holding = {move.budget for move in lucky.held}
         self._cordoned = node_set(survey.scheduler.fleet.number[name] for name in nodes)
 
     def findings(self, moves: Sequence[Move]) -> Iterator[Finding]:
         unlucky, lucky = self._unlucky, self._lucky
         at_worst, at_best = _by_workload(unlucky.homeless), _by_workload(lucky.homeless)
         stalls_at_worst, stalls_at_best = self._stalls(unlucky), self._stalls(lucky)
-        for workload, homeless in (at_worst | at_best).items():
+        without_room = at_worst | at_best
+        for workload, homeless in without_room.items():
             # Where several workloads compete, luck may decide which one stalls, but not whether one does.
             doomed = bool(stalls_at_worst) and workload in stalls_at_best
             stall = stalls_at_best.get(workload) or stalls_at_worst.get(workload, "")
@@ -44,7 +46,7 @@ class RoomChecks:
             yield self._no_room(homeless, stall, certain=certain, doomed=doomed)
         returning = (move for move in moves if move.pinned or move.tolerant)
         for workload, group in _by_workload(returning).items():
-            if not any(map(self._returns, (at_worst | at_best).get(workload, ()))):
+            if not any(map(self._returns, without_room.get(workload, ()))):
                 yield self._may_return(group)
 
     def _returns(self, move: Move) -> bool:
@@ -67,7 +69,7 @@ class RoomChecks:
 
     def _no_room(self, homeless: Sequence[Move], stall: str, *, certain: bool, doomed: bool) -> Finding:
         first, pods = homeless[0], [move.pod for move in homeless]
-        ruled_out = (self._unlucky.ruled_out | self._lucky.ruled_out)[first.workload]
+        ruled_out = self._lucky.ruled_out.get(first.workload) or self._unlucky.ruled_out[first.workload]
         returns = any(map(self._returns, homeless))
         place = "no other node" if returns else "no node"
         fits = f"{place} can take" if certain else f"depending on which pods are scheduled first, {place} may take"
@@ -76,7 +78,7 @@ class RoomChecks:
             message = f"it tolerates the cordon, and {message}"
         if stall:
             message += f"; {stall}" if doomed else f"; the drain may not end: {stall}"
-        elif any(move.budget == first.budget for move in self._lucky.held):
+        elif first.budget in self._holding:
             message += past_budget(self._survey.options)
         if way_out := self._way_out(first):
             message += f"; {way_out}"
@@ -101,7 +103,9 @@ class RoomChecks:
         pod, nodes = group[0].pod, nodes_of(move.pod for move in group)
         severity: Severity = "warning"
         if not group[0].pinned:
-            message = "it tolerates the cordon, so a replacement may land on the node again"
+            message = (
+                "it tolerates the cordon, so a replacement may land on the node again; the drain fails if that repeats"
+            )
         elif pod.controller and is_custom(pod.controller):
             message = "its operator chose the node itself, so it may put a replacement there in spite of the cordon"
         else:

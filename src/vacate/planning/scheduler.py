@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from vacate.planning.fleet import Fleet, Rule, allowed_by
 from vacate.planning.neighbours import Constraint, Neighbours
-from vacate.planning.node_sets import NodeSet, members, node_set
+from vacate.planning.node_sets import NodeSet, node_set
 from vacate.planning.objects import Pod
 from vacate.planning.resources import Amounts, requests
 from vacate.planning.snapshot import Snapshot
@@ -128,7 +128,7 @@ class Trial:
             ("cordoned", ~self.cordoned),
             *demand.rules,
             *((constraint.name, constraint.allowed(self.cordoned)) for constraint in demand.constraints),
-            *(self._resource_rule(resource, amount, demand.open) for resource, amount in demand.amounts),
+            *(self._resource_rule(resource, amount) for resource, amount in demand.amounts),
         ]
         nodes, ruled_out = self._fleet.all, Counter[str]()
         for name, allowed in rules:
@@ -136,7 +136,7 @@ class Trial:
             nodes &= allowed
         return "; ".join(f"{counted(number, 'node')}: {name}" for name, number in ruled_out.items() if number)
 
-    def _resource_rule(self, resource: str, amount: int, among: NodeSet) -> Rule:
-        filled = node_set(n for n in members(among & node_set(self._free)) if self._free[n][resource] < amount)
+    def _resource_rule(self, resource: str, amount: int) -> Rule:
+        filled = sum(1 << node for node, free in self._free.items() if free.get(resource, 0) < amount)
         name = "too many pods" if resource == "pods" else f"not enough {resource}"
         return name, self._fleet.with_free(resource, amount) & ~filled
