@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from vacate.errors import ApiError, NotFoundError, VacateError
 from vacate.kube.objects import Node
 from vacate.maintenance.resources import MAINTENANCES, Maintenance, Work
+from vacate.maintenance.validation import problem_with
 from vacate.maintenance.world import World
 from vacate.tasks import Wakeup, task_group
 from vacate.text import printable
@@ -72,14 +73,15 @@ class Context:
         body = request_body(name, self.rule.name, node, cause, work or self.rule.spec.template, annotations=annotations)
         try:
             made = await client.create(MAINTENANCES, body)
-            self._announce(node, "MaintenanceRequested", f"asked for {node}: {cause}")
         except ApiError as error:
             if error.code != 409:
                 raise
+            # Most likely the reply to an earlier try was lost.
             made = await client.get(MAINTENANCES, name)
             if rule_of(made) != self.rule.name:
                 raise VacateError(f"Maintenance {name} exists and is not this rule's. Delete it") from None
         self.world.maintenances.put(made)
+        self._announce(node, "MaintenanceRequested", f"asked for {node}: {cause}")
         return made
 
     async def amend(self, maintenance: Maintenance, patch: Mapping[str, object]) -> None:
@@ -111,6 +113,12 @@ class Context:
         `reason` is a CamelCase code, and `about` tells apart several of one kind. Repeating it costs nothing.
         """
         self._report.problem(reason, message, about)
+
+    def check_template(self) -> bool:
+        """Return whether this controller can carry out the rule's template, and report it if not."""
+        problem = problem_with(self.rule.spec.template, None, self.world.settings)
+        self.problem("InvalidTemplate", problem and f"template: {problem}")
+        return not problem
 
     def did(self, action: str) -> None:
         """Set the rule's `lastAction`. `request` and `withdraw` do so themselves."""

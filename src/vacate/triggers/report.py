@@ -72,6 +72,9 @@ class Report:
         if self._action:
             action, time = self._action
         problems = dict(self._problems)
+        for item in mine:
+            if (admitted := item.status.condition("Admitted")) and admitted.reason == "Invalid":
+                problems["InvalidRequest", item.name] = f"Maintenance {item.name} waits for {admitted.message[:512]}"
         # Any replica receives alerts, and writes what came of them straight into the status.
         alerts = self._rule.spec.trigger.alert is not None
         if alerts and stored.refused:

@@ -13,4 +13,5 @@ async def run(context: Context) -> None:
             elif maintenance.status.failure_reason == "NodeGone" and maintenance.status.phase == "Failed":
                 await context.withdraw(node, "the node is gone", if_unchanged=True)
 
+    context.check_template()
     await context.each_node(reconcile)

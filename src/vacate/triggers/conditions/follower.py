@@ -48,6 +48,7 @@ class _Follower:
         self._selected: set[str] = set()
         self._firing: set[str] = set()
         self._too_many = False
+        self._may_request = context.check_template()  # if not, it still follows what it asked for earlier
 
     def observe(self, names: set[str]) -> None:
         """Read these nodes, all before any is acted on, so that the breaker sees them together."""
@@ -103,7 +104,7 @@ class _Follower:
             await self._context.withdraw(node.name, CLEARED)  # from a dry run's list
             if signal.state == "Clear":
                 await self._remember(node, ())
-        elif set(signal.episodes).difference(memory.answered(node, self._key)):
+        elif self._may_request and set(signal.episodes).difference(memory.answered(node, self._key)):
             annotations = {FROM_CONDITION: "true", KEEP: "true"}
             if await self._context.request(node.name, signal.cause, annotations=annotations):
                 await self._remember(node, signal.episodes)
@@ -114,6 +115,7 @@ class _Follower:
             await self._remember(node, ())
             await context.withdraw(node.name, "it no longer selects the node", if_unchanged=True)
         elif signal.state == "Clear" and may_withdraw(maintenance, self._trigger.when_cleared):
+            await self._remember(node, ())
             await context.withdraw(node.name, CLEARED, if_unchanged=True)
         else:
             if is_queued(maintenance):
