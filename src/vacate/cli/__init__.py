@@ -2,12 +2,12 @@
 
 import os
 import sys
-from importlib import import_module
 from typing import NoReturn
 
 import click
 
 from vacate.cli.output import say_error
+from vacate.cli.startup import import_command
 from vacate.errors import VacateError
 
 # Each command's module is imported only when it runs: start-up time is most of a `cordon`.
@@ -33,7 +33,7 @@ class _Root(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = getattr(import_module(f"vacate.cli.{_MODULES[cmd_name]}"), cmd_name)
+        command: click.Command = getattr(import_command(_MODULES[cmd_name]), cmd_name)
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

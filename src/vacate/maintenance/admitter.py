@@ -134,7 +134,7 @@ class Admitter:
     def _place(self, uid: str, *, admitted: bool) -> Place | None:
         item = self.queue.get(uid)
         node = item and self._world.nodes.get(item.spec.node_name)
-        return Place(item.name, node.name, node.uid, admitted) if item and node else None
+        return Place(item.name, node.name, node.uid, admitted, item.status.attempts) if item and node else None
 
     async def _cordon_early(self, uid: str) -> None:
         def decide(entries: Entries) -> Entries | None:

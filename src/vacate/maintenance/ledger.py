@@ -34,6 +34,7 @@ class Place(msgspec.Struct, frozen=True, rename="camel"):
     node: str
     node_uid: str
     admitted: bool  # False: cordoned while still queued
+    attempts: int = 0  # the Maintenance's failed attempts when it came, so that a place serves only one
 
 
 class History(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):

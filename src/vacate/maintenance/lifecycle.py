@@ -76,8 +76,8 @@ def holder_of(item: Maintenance, since: str) -> Holder:
 
 def next_move(situation: Situation) -> Move:
     move = _Decider(situation).decide()
-    if move.act == "cordon" and not situation.progress:
-        return Move("cordon", situation.item.status)  # the ledger has the intent already: lose no time
+    if move.act in ("cordon", "protect") and not situation.progress:
+        return Move(move.act, situation.item.status)  # the ledger has the intent already: lose no time
     if move.act == "queue" and not move.status.waiting_for:
         return Move("queue", situation.item.status)  # admission is about to answer
     return replace(move, status=with_conditions(move, situation))
@@ -128,7 +128,7 @@ class _Decider:
             return self._move("rest", status, f"a valid spec: {self.s.problem}")
         if self.node is None:
             return self._move("rest", status, f"node {self.name} does not exist")
-        return self._waiting(status) or self._admitted(status)
+        return self._waiting(status) or self._admitted(self._stamped(status))
 
     def _move(self, act: Act, status: Status, waiting: str, until: datetime | None = None, step: int = 0) -> Move:
         if act not in ("rest", "queue"):
@@ -184,16 +184,15 @@ class _Decider:
         if retry_at and backing_off:
             waiting = f"attempt {status.attempts + 1} at {timestamp(retry_at)}, after: {status.failure}"
             return self._settle(status) or self._move("rest", status, waiting, retry_at)
+        if self.place and admitted and not status.admitted_at and self.place.attempts != status.attempts:
+            return self._settle(status)  # the back-off ended before the node was given back
         if self.place is None and self.holder:  # nothing accounts for this cordon
             return self._settle(replace(without_node(status), phase="Pending"))
-        if admitted:
-            status = replace(status, admitted_at=status.admitted_at or self.now)
+        status = self._stamped(status)
         if self.place:
             untouched = self.holder is None and self.spec.cordon == "OnAdmission" and self._held_up()
             if not (untouched or self._holder_is_current()):
                 return self._move("cordon", status, f"{self.name} to be cordoned")
-            if self.holder:
-                status = replace(status, cordoned_at=status.cordoned_at or self.now)
             if FINALIZER not in self.item.metadata.finalizers:
                 return self._move("protect", status, "its finalizer to be added")
             if untouched and admitted:
@@ -201,8 +200,14 @@ class _Decider:
         if admitted:
             return None
         wait = self.s.queue_wait
-        status = replace(status, phase="Pending", admitted_at=None, expected_start=wait and wait.until)
+        status = replace(status, phase="Pending", expected_start=wait and wait.until)
         return self._move("queue", status, wait.message if wait else "")
+
+    def _stamped(self, status: Status) -> Status:
+        """Claim the place and the cordon that it has."""
+        admitted_at = (status.admitted_at or self.now) if self.place and self.place.admitted else None
+        cordoned_at = (status.cordoned_at or self.now) if self.holder else None
+        return replace(status, admitted_at=admitted_at, cordoned_at=cordoned_at)
 
     def _holder_is_current(self) -> bool:
         marks = self.spec.while_held
