@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from vacate.kube.objects import Meta, Node, Pod
-from vacate.maintenance.resources import DrainSpec, Maintenance, Step, Work
+from vacate.maintenance.resources import DrainSpec, Maintenance, Step, Until, Work
 from vacate.triggers.amendments import asked
 from vacate.triggers.daemon_set_update import decisions
 from vacate.triggers.daemon_set_update.decisions import REQUESTED, RESUMED, Case, Target
@@ -36,11 +36,12 @@ UNDRAINED = held("Failed", reason="DrainFailed")
 DONE = {"phase": "Succeeded", "steps": [{"action": "restart-daemonset-pod", "state": "Done"}]}
 
 
-def case(pod, status=None, *, labels=None, annotations=None, notes=None, drain=None, **changes):
+def case(pod, status=None, *, labels=None, annotations=None, notes=None, drain=None, validated=False, **changes):
     """`status` gives it a Maintenance, with the annotations `notes`."""
     node = Node(Meta(name="a", labels=labels or {}, annotations=annotations or {}))
     template = Work(drain=drain or DrainSpec())
-    base = Case(trigger=TRIGGER, template=template, target=Target("new", 7), node=node, pod=pod, maintenance=None)
+    trigger = replace(TRIGGER, validation=Until(action="check")) if validated else TRIGGER
+    base = Case(trigger=trigger, template=template, target=Target("new", 7), node=node, pod=pod, maintenance=None)
     if status is not None:
         metadata = {"annotations": asked(base.work) | (notes or {})}
         spec = msgspec.to_builtins(base.work) | {"nodeName": "a"}
@@ -85,6 +86,7 @@ CASES = {
     "restarting, then skipped": (case(None, held("Working", "Running"), labels=SKIP), "wait", "pod-restart-required"),
     "restarting, then halted": (case(None, held("Working", "Running"), halted=True), "wait", "pod-restart-required"),
     "validating": (case(NEW, held("Working", "Checking")), "wait", "validation-required"),
+    "restarted": (case(NEW, held("Working", "Done")), "wait", "uncordon-required"),
     "restoring": (case(NEW, held("Restoring", "Done")), "wait", "uncordon-required"),
     "done": (case(NEW, DONE), "wait", "upgrade-done"),
     "done, and out of date again": (case(OLD, DONE), "withdraw", "upgrade-required"),
@@ -93,8 +95,9 @@ CASES = {
     "broken, then corrected": (case(pod("old", ready=False), FAILED), "resume", "upgrade-failed"),
     "the correction has been tried": (case(OLD, FAILED, notes=TRIED), "wait", "upgrade-failed"),
     "a second correction": (case(OLD, FAILED, notes=TRIED, target=Target("new", 8)), "resume", "upgrade-failed"),
-    "the driver was only slow": (case(NEW, FAILED), "resume", "upgrade-failed"),
-    "Ready, but not valid": (case(NEW, INVALID), "wait", "upgrade-failed"),
+    "the driver was only slow": (case(NEW, FAILED), "withdraw", "upgrade-failed"),
+    "only slow, but never validated": (case(NEW, FAILED, validated=True), "wait", "upgrade-failed"),
+    "Ready, but not valid": (case(NEW, INVALID, validated=True), "wait", "upgrade-failed"),
     "not valid, then corrected": (case(OLD, INVALID), "resume", "upgrade-failed"),
     "the drain failed": (case(OLD, UNDRAINED), "wait", "upgrade-failed"),
     "the drain failed, then updated by hand": (case(NEW, UNDRAINED), "withdraw", "upgrade-failed"),

@@ -150,13 +150,13 @@ def next_move(case: Case) -> Move:
     if not has_restarted(maintenance):
         if reason := _needless(case, case.requested or REQUESTED in maintenance.annotations):
             return Move("withdraw", reason)
-    elif status.phase == "Failed" and status.failure_reason == "Uncordoned" and case.up:
-        return Move("withdraw", "the node is in service, and its driver is up")
+    elif _has_recovered(case, maintenance):
+        return Move("withdraw", "its driver has come up after all")
     if amendment(maintenance, case.work):
         return Move("amend")
-    if status.phase == "Failed" and status.failure_reason in _DRIVER_FAILURES:
-        change = _change(case, maintenance)
-        if change and change != maintenance.annotations.get(RESUMED):
+    if status.phase == "Failed" and status.failure_reason in _DRIVER_FAILURES and case.target and case.outdated:
+        change = f"generation {case.target.generation} of the DaemonSet"
+        if change != maintenance.annotations.get(RESUMED):
             return Move("resume", change)
     return WAIT
 
@@ -174,13 +174,11 @@ def _needless(case: Case, requested: bool) -> str:
     return "" if case.outdated or requested else "its pod is up to date"
 
 
-def _change(case: Case, maintenance: Maintenance) -> str:
-    """What gives a failed update another chance: a corrected DaemonSet, or a driver that was only slow."""
-    if case.target and case.outdated:
-        return f"generation {case.target.generation} of the DaemonSet"
-    status = maintenance.status
-    timed_out = status.failure_reason == "StepFailed" and bool(status.steps) and status.steps[0].state == "Failed"
-    return f"pod {case.pod.name}, which is Ready" if case.pod and case.up and timed_out else ""
+def _has_recovered(case: Case, maintenance: Maintenance) -> bool:
+    """The driver was only slow, and nothing else is left to do. A retry would restart it, and time out again."""
+    spec, status = maintenance.spec, maintenance.status
+    more = spec.on_success or spec.after_steps == "Hold" or any(step.until for step in spec.steps)
+    return status.phase == "Failed" and case.up and not more
 
 
 def state_label(case: Case) -> str | None:
@@ -206,9 +204,9 @@ def _state_under(maintenance: Maintenance, pods: Sequence[Pod]) -> str:
         return "uncordon-required"
     if not status.cordoned_at:
         return "cordon-required"
-    if status.phase == "Working":
-        restarting = not status.steps or status.steps[0].state not in ("Checking", "Done")
-        return "pod-restart-required" if restarting else "validation-required"
+    if status.phase == "Working" or (status.phase == "Pending" and has_restarted(maintenance)):
+        step = status.steps[0].state if status.steps else "Waiting"
+        return {"Checking": "validation-required", "Done": "uncordon-required"}.get(step, "pod-restart-required")
     if any(_is_awaited(pod, drain) for pod in pods):
         return "wait-for-jobs-required"
     return "pod-deletion-required" if drain.resources or drain.resource_claims else "drain-required"
