@@ -287,9 +287,7 @@ async def test_a_mistake_or_a_dry_run_queues_nothing(shop):
 
     await start_controller(cluster)  # without the example's configuration
     status = await shop.until_rule(lambda status: status.conditions[0].status == "False")
-    assert (
-        "no action check-health, mark-repaired, power-cycle, reimage, restart-services" in status.conditions[0].message
-    )
+    assert "must allowBudgetBypass" in status.conditions[0].message
     assert not any(node.cordoned for node in await client.list(NODES))
 
 

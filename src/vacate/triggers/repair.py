@@ -11,7 +11,8 @@ _ANNOUNCED = "vacate.dev/announced"  # annotation: the node has its Event, so th
 async def run(context: Context) -> None:
     """Say what is wrong with the procedure, record each entry's cause, and keep entries in step with `enabled`."""
     rule, world = context.rule, context.world
-    context.problem("InvalidProcedure", procedure_problem(rule.spec.template, world.settings.actions))
+    context.problem("InvalidProcedure", procedure_problem(rule.spec.template))
+    context.check_template()
 
     async def reconcile(node: str) -> None:
         entry = context.maintenance(node)

@@ -1,14 +1,14 @@
 """The repair queue's decisions: which node, which rule, and what an entry needs. Entries are Maintenances. Pure."""
 
 import ipaddress
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from vacate.errors import ConfigError
 from vacate.kube.objects import Node
-from vacate.maintenance.resources import RESTART_DAEMON_SET_POD, RULE, Maintenance, Work
+from vacate.maintenance.resources import RULE, Maintenance, Work
 from vacate.text import name_some
 from vacate.triggers.requests import request_body
 from vacate.triggers.rule import MaintenanceRule, maintenance_name, rule_problem
@@ -75,19 +75,9 @@ def choose_rule(rules: Sequence[MaintenanceRule], operation: str, node: Node) ->
     return fitting[0]
 
 
-def procedure_problem(work: Work, actions: Container[str] | None = None) -> str:
-    """Why this is no repair procedure, or nothing. Only the controller knows its `actions`."""
-    if not work.steps:
-        return "template.steps is empty, so nothing would be repaired"
-    if actions is None:
-        return ""
-    named = {step.action for step in work.steps} - {RESTART_DAEMON_SET_POD}
-    named |= {step.until.action for step in work.steps if step.until} | (
-        {work.on_success} if work.on_success else set()
-    )
-    if unknown := [name for name in named if name not in actions]:
-        return f"the controller's configuration has no action {name_some(unknown)}"
-    return ""
+def procedure_problem(work: Work) -> str:
+    """Why this is no repair procedure, or nothing."""
+    return "" if work.steps else "template.steps is empty, so nothing would be repaired"
 
 
 def entry_body(rule: MaintenanceRule, node: str, reason: str) -> dict[str, Any]:
