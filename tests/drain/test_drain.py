@@ -121,14 +121,11 @@ async def test_drained_is_not_said_while_a_lagging_watch_hides_a_pod(cluster, pr
     async def lag(call):
         if call.is_watch and call.path.endswith("/pods"):
             return await call.forward(flowing.wait)
-        if call.path == "/api/v1/nodes/a" and any(c.path == "/api/v1/pods" for c in proxy.calls):
-            await arrived.wait()
         if call.path == "/api/v1/pods" and sum(c.path == call.path and not c.is_watch for c in proxy.calls) == 2:
             await cluster.add(m.pod("hidden", "a"))
-            arrived.set()
         return None
 
-    proxy.fault, arrived = lag, asyncio.Event()
+    proxy.fault = lag
     async with draining(cluster, "a", force=True, kubeconfig=proxy.kubeconfig) as run:
         await run.until("waiting", code="CatchingUp", saying="/hidden")
         flowing.set()

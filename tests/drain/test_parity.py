@@ -1,6 +1,7 @@
 """`vacate drain` and `kubectl drain`, each on its own copy of one scene."""
 
 import asyncio
+import re
 from typing import NamedTuple
 
 import pytest
@@ -56,10 +57,13 @@ CASES = {
     "an orphaned one refuses": Case("managed orphan", "--ignore-daemonsets", 1, "managed orphan"),
     "bare pods refuse": Case("managed bare adopted", "--ignore-daemonsets --force=false", 1, "adopted bare managed"),
     "emptyDir refuses": Case("managed scratch", "--force --ignore-daemonsets", 1, "managed scratch"),
-    "every flag": Case(EVERYTHING, f"{PERMISSIVE} --chunk-size 2 --grace-period -1", 0, "agent mirror"),
+    "every flag": Case(EVERYTHING, f"{PERMISSIVE} --grace-period -1", 0, "agent mirror"),
     "a pod selector hides refusals": Case("managed bare agent", "--pod-selector app=managed", 0, "agent bare"),
     "client dry run": Case("managed guarded", "--force --dry-run=client", 0, "guarded managed"),
-    "server dry run": Case("managed agent", "--ignore-daemonsets --dry-run=server", 0, "agent managed"),
+    "server dry run, in pages": pytest.param(
+        Case("managed agent", "--ignore-daemonsets --dry-run=server --chunk-size 1", 0, "agent managed"),
+        marks=pytest.mark.modern,  # kubectl 1.21 has no --chunk-size, and its server dry run fails here
+    ),
     "deletion ignores a budget": Case("managed guarded", "--force --disable-eviction", 0, ""),
     "overlapping budgets": Case("managed overlap", "", 1, "overlap"),
     "an overdue pod is left": Case("overdue", "--skip-wait-for-delete-timeout=1", 0, "overdue", same_lines=False),
@@ -81,7 +85,10 @@ async def run_scene(cluster, tool, node, case):
         await cluster.client.delete(NAMESPACES, namespace)
     result = await tool("drain", node, *case.flags.split())
     left = await cluster.client.list(PODS, namespace)
-    lines = result.out.replace(namespace, "NAMESPACE").replace(f"node/{node}", "node/NODE").splitlines()
+    out = result.out.replace(namespace, "NAMESPACE").replace(f"node/{node}", "node/NODE")
+    if tool == cluster.kubectl:  # old ones end with another word
+        out = re.sub("node/NODE (evicted|deleted)", "node/NODE drained", out)
+    lines = out.splitlines()
     return {
         "status": result.status,
         "left": " ".join(sorted(pod.labels["app"] for pod in left)),

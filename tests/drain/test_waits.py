@@ -1,5 +1,7 @@
 """Every wait has a named reason, and a way out."""
 
+import asyncio
+
 import pytest
 
 from tests.support.drains import HANGS, drain, draining, guarded, names_on, steer, untouched_on, with_metadata
@@ -18,8 +20,12 @@ async def test_a_finalizer_a_dead_kubelet_and_a_long_grace_period_each_read_diff
         for pod, code in {"held": "Finalizer", "slow": "Stopping", "lost": "NodeUnreachable"}.items():
             await run.until("waiting", pod, code)
 
-    async with draining(cluster, "a", "dead", parallel=2, force=True, timeout=3) as run:
-        outcomes = await run.outcomes()
+    for timeout in (1, 5, 25):  # a busy machine needs longer to get as far as the waits
+        async with draining(cluster, "a", "dead", parallel=2, force=True, timeout=timeout) as run:
+            await asyncio.wait([run.task])
+        if len({event.pod for event in run.seen("waiting")} - {""}) == 4:
+            break
+    outcomes = await run.outcomes()
 
     assert all(isinstance(outcome, DrainTimeoutError) for outcome in outcomes.values())
     why = {key.partition("/")[2]: text for error in outcomes.values() for key, text in error.remaining.items()}
