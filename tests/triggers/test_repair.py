@@ -229,6 +229,34 @@ async def test_a_running_job_and_a_protected_budget_each_postpone_the_drain(shop
     assert shop.ran("a") == ["restart-services", "power-cycle", "mark-repaired"]
 
 
+async def test_a_drain_postponed_before_any_step_gives_the_node_back_until_it_is_tried_again(shop):
+    cluster, client = shop.cluster, shop.cluster.client
+    await shop.add_machine("a", cure="power-cycle")
+    await cluster.add(m.job("report"), running=1)
+    await shop.apply(backoff="300s")
+    without_first_step = [{"op": "remove", "path": "/spec/template/steps/0"}]
+    await client.patch(RULES, RULE, without_first_step, style="application/json-patch+json")
+    await shop.start()
+    name = await shop.add("a")
+    await shop.until(name, lambda entry: entry.status.next_retry, "to back off")
+
+    async def tidy():
+        return not await leftovers(client)
+
+    await stage.until(tidy, "the node and its place to be given back")
+    (job,) = await cluster.pods()
+    await client.patch(PODS, job.name, {"metadata": {"annotations": m.behaviour(run_for="0s")}}, job.namespace)
+
+    async def finished():
+        return (await client.get(PODS, job.name, job.namespace)).finished
+
+    await stage.until(finished, "the Job to finish")
+    assert shop.ran("a") == []
+    assert (await cluster.vacate("repair", "reset-backoff")).out == f"repair {name} tries again\n"
+    await until_phase(cluster, name, "Succeeded")
+    assert shop.ran("a") == ["power-cycle", "mark-repaired"]
+
+
 async def test_a_disabled_queue_starts_nothing_and_loses_nothing(shop):
     cluster = shop.cluster
     await shop.add_machine("early", cure="power-cycle")

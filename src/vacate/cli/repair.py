@@ -35,7 +35,10 @@ def repair() -> None:
 @flag("--reason", help="Why. It is kept on the entry and in the node's Event.")
 @_connection
 def add(operation: str, target: str, reason: str, **flags: Any) -> None:
-    """Queue a repair, by the rule that has this operation and selects the node."""
+    """Queue a repair of one node.
+
+    Its procedure is the rule that has this operation and selects the node.
+    """
 
     async def work(client: Client) -> int:
         added = await queue.add(client, operation, target, reason)
@@ -129,6 +132,22 @@ def enable(operation: str | None, **flags: Any) -> None:
 def disable(operation: str | None, **flags: Any) -> None:
     """Start no drain and no step for one operation, or for all. Entries stay queued."""
     _switch(operation, flags, enabled=False)
+
+
+@repair.command("reset-backoff", cls=Command)
+@_connection
+def reset_backoff(**flags: Any) -> None:
+    """Try every postponed drain again now."""
+
+    async def work(client: Client) -> int:
+        waiting = await queue.reset_backoff(client)
+        for entry in waiting:
+            say(f"repair {entry.name} tries again")
+        if not waiting:
+            say("No drain is postponed.")
+        return 0
+
+    run_installed(flags, work)
 
 
 def _switch(operation: str | None, flags: dict[str, Any], *, enabled: bool) -> None:

@@ -110,6 +110,18 @@ async def switch(client: Client, operation: str | None, *, enabled: bool) -> lis
     return rules
 
 
+async def reset_backoff(client: Client) -> list[Maintenance]:
+    """End the wait of every entry whose drain was postponed. Returns those entries."""
+    waiting = [entry for entry in await entries(client) if entry.status.phase == "Pending" and entry.status.next_retry]
+
+    async def reset(entry: Maintenance) -> None:
+        with suppress(NotFoundError):
+            await client.patch(MAINTENANCES, entry.name, {"status": {"nextRetry": None}}, subresource="status")
+
+    await gather(map(reset, waiting))
+    return waiting
+
+
 async def _node(client: Client, target: str) -> Node:
     named = await client.find(NODES, target) if is_dns_name(target) else None
     return named or find_node(await client.list(NODES), target)
