@@ -7,15 +7,7 @@ import signal
 import pytest
 import yaml
 
-from tests.support.controller import (
-    CHART,
-    controlled,  # noqa: F401
-    helm,
-    request,
-    service_account_token,
-    start_controller,
-    until_gone,
-)
+from tests.support.controller import CHART, helm, request, service_account_token, start_controller, until_gone
 from vacate.cli import root
 from vacate.controller.crds import definitions
 from vacate.controller.election import LEASE_NAME, LEASES
@@ -101,7 +93,7 @@ async def test_the_service_account_has_no_right_that_would_widen_its_own(control
         return json.loads(await controlled.client.request("POST", path, {"spec": spec}))["status"]["allowed"]
 
     assert await allowed("create", "batch", "jobs", NAMESPACE)
-    assert await allowed("patch", "", "configmaps", NAMESPACE, "vacate-ledger")
+    assert await allowed("update", "", "configmaps", NAMESPACE, "vacate-ledger")
     for denied in (
         ("get", "", "secrets", NAMESPACE),
         ("create", "batch", "jobs", "default"),
@@ -110,7 +102,8 @@ async def test_the_service_account_has_no_right_that_would_widen_its_own(control
         ("patch", "apps", "deployments", "default"),
         ("patch", "policy", "poddisruptionbudgets", "default"),
         ("patch", "vacate.dev", "maintenancepools"),
-        ("patch", "", "configmaps", NAMESPACE, "vacate"),  # its own configuration
+        ("patch", "vacate.dev", "maintenancerules"),
+        ("update", "", "configmaps", NAMESPACE, "vacate"),  # its own configuration
         ("patch", "coordination.k8s.io", "leases", NAMESPACE, "another"),
     ):
         assert not await allowed(*denied), denied
@@ -151,7 +144,7 @@ async def test_the_installed_controller_drains_the_node_that_its_leader_runs_on(
 
         waited = await cluster.kubectl("wait", "--for=condition=Drained", "maintenance/own", "--timeout=90s")
         assert waited.status == 0, waited.err
-        assert (await client.get(LEASES, LEASE_NAME, namespace)).spec.holder_identity == second.name
+        assert (await client.get(LEASES, LEASE_NAME, namespace)).spec.holder_identity.startswith(second.name)
         await stage.until_running(client, 2, namespace)
         assert await cluster.pods(first.spec.node_name) == []
 

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 import yaml
 
-from tests.support.controller import add_pool, controlled, request  # noqa: F401
+from tests.support.controller import add_pool, request
 from vacate.controller.crds import definitions
 from vacate.controller.schema import schema_of
 from vacate.errors import ApiError
@@ -142,6 +142,7 @@ async def test_kubectl_shows_columns_explains_fields_and_refuses_a_typo(controll
     assert lines[2] == "NAME NODES LIMIT HELD UNAVAILABLE QUEUED PAUSED VALID AGE"
     assert "gpu 9 2 false" in lines[3]
     assert lines[4] == "NAME READY ACTIVE DRY RUN AGE LAST ACTION"
+    assert len((await controlled.kubectl("get", "vacate", "-o", "name")).out.split()) == 3
 
     async def explained():  # the server publishes its OpenAPI document in the background
         return (await controlled.kubectl("explain", "maintenance.spec.drain.maxAttempts")).out

@@ -4,41 +4,43 @@ import json
 
 import yaml
 
-from tests.support.controller import controlled, request  # noqa: F401
+from tests.support.cluster import Cluster
+from tests.support.controller import CHART, helm, request
 from vacate.controller.crds import definitions
 from vacate.controller.install import DEFINITIONS, install_resources
 from vacate.kube.kinds import NAMESPACES
 from vacate.maintenance.resources import MAINTENANCES
 from vacate.maintenance.settings import NAMESPACE
+from vacate.sandbox.plane import Sandbox
 from vacate.sandbox.stage import until
 
 NAMES = [definition["metadata"]["name"] for definition in definitions()]
 
 
-async def test_commands_ask_for_the_installation_and_work_right_after_it(controlled):
-    client = controlled.client
-
-    async def uninstalled():
-        gone = not any(item.name in NAMES for item in await client.list(DEFINITIONS))
-        return gone and b"vacate.dev" not in await client.request("GET", "/apis")
-
-    try:
-        for name in NAMES:
-            await client.delete(DEFINITIONS, name)
-        await until(uninstalled, "the definitions to be gone")
+async def test_a_new_cluster_asks_for_the_installation_which_vacate_or_helm_can_make(tmp_path):
+    async with Sandbox.temporary(workloads=False) as sandbox, Cluster.fresh(sandbox, tmp_path) as cluster:
+        client = cluster.client
         for command in (["status"], ["release", "a"]):
-            refused = await controlled.vacate(*command)
+            refused = await cluster.vacate(*command)
             assert refused.status == 1 and "run `vacate install`" in refused.err
 
-        installed = await controlled.vacate("install", "--namespace", f"{controlled.namespace}-new")
+        installed = await cluster.vacate("install")
         assert installed.out.splitlines() == [
-            f"namespace/{controlled.namespace}-new created",
+            "namespace/vacate-system created",
             *(f"customresourcedefinition/{name} created" for name in NAMES),
         ]
         assert await client.list(MAINTENANCES) == []
-        assert await client.find(NAMESPACES, f"{controlled.namespace}-new")
-    finally:
-        await install_resources(client, NAMESPACE)
+        assert await client.find(NAMESPACES, "vacate-system")
+
+        async def uninstalled():
+            return not await client.list(DEFINITIONS)
+
+        for name in NAMES:
+            await client.delete(DEFINITIONS, name)
+        await until(uninstalled, "the definitions to be gone")
+        released = await helm(cluster, "install", "vacate", CHART, "-n", "ops", "--create-namespace")
+        assert released.status == 0, released.err
+        assert set((await install_resources(client, "ops")).values()) == {"unchanged"}
 
 
 async def test_installing_again_updates_what_differs_and_keeps_the_objects(controlled):

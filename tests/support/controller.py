@@ -16,8 +16,8 @@ from vacate.controller.election import LEASE_NAME, LEASES
 from vacate.controller.install import install_resources
 from vacate.errors import NotFoundError, VacateError
 from vacate.kube.client import APPLY
-from vacate.kube.kinds import JOBS, Kind
-from vacate.kube.objects import Object
+from vacate.kube.kinds import JOBS
+from vacate.maintenance import ledger
 from vacate.maintenance.resources import API_VERSION, MAINTENANCES, POOLS
 from vacate.maintenance.settings import NAMESPACE
 from vacate.sandbox import programs, stage
@@ -26,7 +26,6 @@ from vacate.sandbox.plane import free_ports
 from vacate.triggers.rule import RULES
 
 CHART = Path(__file__).parents[2] / "deploy" / "vacate"
-CONFIG_MAPS = Kind("v1", "configmaps", Object)
 _tokens = weakref.WeakKeyDictionary()  # of the sandboxes that are prepared
 
 
@@ -152,5 +151,5 @@ async def controlled(cluster):
         return not left
 
     await stage.until(empty, "the controller's objects to be gone")
-    await client.delete(CONFIG_MAPS, "vacate-ledger", NAMESPACE)
+    await client.delete(ledger.CONFIG_MAPS, ledger.NAME, NAMESPACE)
     await client.delete(LEASES, LEASE_NAME, NAMESPACE)

@@ -9,8 +9,7 @@ metadata:
   {{- include "vacate.clusterMetadata" . | nindent 2 }}
 rules:
   - {apiGroups: [vacate.dev], resources: [maintenances], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [vacate.dev], resources: [maintenancepools], verbs: [get, list, watch]}
-  - {apiGroups: [vacate.dev], resources: [maintenancerules], verbs: [get, list, watch, patch]}
+  - {apiGroups: [vacate.dev], resources: [maintenancepools, maintenancerules], verbs: [get, list, watch]}
   - apiGroups: [vacate.dev]
     resources: [maintenances/status, maintenancepools/status, maintenancerules/status]
     verbs: [patch]
@@ -59,7 +58,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vacate], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [vacate-ledger], verbs: [get, list, watch, patch, update]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [vacate-ledger], verbs: [get, update]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,23 +1,19 @@
 """The demo's second scene: two teams ask for nodes at once, and one pool keeps them from colliding."""
 
-import json
 import sys
-from contextlib import aclosing
 
+from vacate.cli.demo_stage import heading, overview, show_status, start_controller
 from vacate.cli.following import follow, fulfilled, released
-from vacate.cli.output import say, write
-from vacate.cli.status import render
+from vacate.cli.output import say
 from vacate.controller import orders
 from vacate.controller.install import install_resources
-from vacate.controller.overview import Overview, overviews
-from vacate.durations import utcnow
-from vacate.errors import VacateError
+from vacate.controller.overview import Overview
 from vacate.kube.client import Client
 from vacate.kube.kinds import NODES
 from vacate.maintenance.resources import API_VERSION, POOLS, DrainSpec, Maintenance, MaintenanceSpec, Step
 from vacate.maintenance.settings import NAMESPACE
 from vacate.sandbox import manifests, sample, stage
-from vacate.sandbox.plane import Sandbox, free_ports
+from vacate.sandbox.plane import Sandbox
 
 _PATIENCE = 180
 _CONFIG = {"actions": {"flash": {"command": [sys.executable, "-c", "import time; time.sleep(2)"]}}}
@@ -27,62 +23,39 @@ async def play(sandbox: Sandbox) -> int:
     async with sandbox.client() as client:
         first, second, third = await sample.add_workers(client)
         await sample.add_shop(client, [first, second, third])
-        _heading("$ vacate install && vacate controller --config config.yaml")
+        heading("$ vacate install && vacate controller --config config.yaml")
         await install_resources(client, NAMESPACE)
         spec = {"nodeSelector": {"matchLabels": {"pool": "workers"}}, "maxUnavailable": 1}
         await client.create(POOLS, manifests.manifest(API_VERSION, "MaintenancePool", "workers", spec=spec))
-        await _start_controller(sandbox, client)
+        await start_controller(sandbox, _CONFIG)
         say("A shop runs on three nodes. The pool `workers` lets one be out of service at a time.")
         say("The configuration defines the action `flash`, which stands in for a firmware update.")
 
-        _heading("One team wants to flash two nodes. Another wants the third, to swap a disk.")
+        heading("One team wants to flash two nodes. Another wants the third, to swap a disk.")
         say(f"$ vacate request {first} {second} --step flash --requestor firmware --delete-emptydir-data")
         flashes = [await _request(client, node, "firmware", Step(action="flash")) for node in (first, second)]
         say(f"$ vacate request {third} --requestor storage --delete-emptydir-data")
         swap = await _request(client, third, "storage")
 
         async def all_seen() -> Overview | None:
-            overview = await _overview(client)
-            busy = any(pool.held and pool.queued == 2 for pool in overview.pools)
-            return overview if busy else None
+            shown = await overview(client)
+            busy = any(pool.held and pool.queued == 2 for pool in shown.pools)
+            return shown if busy else None
 
-        _show(await stage.until(all_seen, "the controller to queue the requests"))
-        _heading("The controller takes them in turn, and always says what each waits for.")
+        show_status(await stage.until(all_seen, "the controller to queue the requests"))
+        heading("The controller takes them in turn, and always says what each waits for.")
         if status := await follow(client, [*flashes, swap], fulfilled, _PATIENCE):
             return status
-        _show(await _overview(client))
+        show_status(await overview(client))
 
-        _heading(f"{third} stays empty until the disk is swapped.")
+        heading(f"{third} stays empty until the disk is swapped.")
         say(f"$ vacate release {third}")
         await orders.release(client, swap, force=False)
         await follow(client, [swap], released, _PATIENCE)
         nodes = await client.list(NODES)
         back = [node for node in nodes if not node.spec.unschedulable]
-        _heading(f"{len(back)} of {len(nodes)} nodes are in service.")
+        heading(f"{len(back)} of {len(nodes)} nodes are in service.")
     return 0
-
-
-async def _start_controller(sandbox: Sandbox, client: Client) -> None:
-    """As one of the sandbox's processes, so that it ends with them."""
-    config = sandbox.folder / "config.yaml"
-    config.write_text(json.dumps(_CONFIG))
-    flags = {
-        "kubeconfig": sandbox.kubeconfig,
-        "config": config,
-        "namespace": NAMESPACE,
-        "listen": f"127.0.0.1:{free_ports(1)[0]}",
-    }
-    command = [sys.executable, "-m", "vacate", "controller", *(f"--{name}={value}" for name, value in flags.items())]
-    sandbox.processes.start("controller", command)
-
-    async def at_work() -> bool:
-        if any(pool.nodes for pool in (await _overview(client)).pools):
-            return True
-        if not sandbox.processes.pid("controller"):
-            raise VacateError(f"the controller ended: {sandbox.processes.log('controller').read_text()[-1000:]}")
-        return False
-
-    await stage.until(at_work, "the controller to start")
 
 
 async def _request(client: Client, node: str, requestor: str, *steps: Step) -> Maintenance:
@@ -91,16 +64,3 @@ async def _request(client: Client, node: str, requestor: str, *steps: Step) -> M
     )
     made, _ = await orders.request(client, node, spec)
     return made
-
-
-async def _overview(client: Client) -> Overview:
-    async with aclosing(overviews(client, NAMESPACE)) as changes:
-        return await anext(changes)
-
-
-def _heading(text: str) -> None:
-    write(f"\n{text}")
-
-
-def _show(overview: Overview) -> None:
-    write(f"\n$ vacate status\n{render(overview, NAMESPACE, utcnow())}")

@@ -1,5 +1,6 @@
 """Follows Maintenances until each has got where a command wants it, and says what they wait for meanwhile."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -12,6 +13,8 @@ from vacate.kube.client import Client
 from vacate.kube.mirror import Mirror
 from vacate.maintenance.resources import MAINTENANCES, Maintenance
 from vacate.tasks import Wakeup
+
+_PAUSE_SECONDS = 2.0
 
 # Says whether the wait is over, or raises if it cannot end well. None stands for one that is gone.
 Goal = Callable[[Maintenance | None], bool]
@@ -34,37 +37,50 @@ def fulfilled(item: Maintenance | None) -> bool:
     return item.status.phase in ("Drained", "Succeeded")
 
 
+class Commentary:
+    """Each phase is told at once. A reason is told only after a pause, since most pass within a moment."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._phase, self._told, self._quiet_until = name, "", "", 0.0
+        self.state = ""
+
+    def next_line(self, item: Maintenance | None, now: float) -> str:
+        row = maintenance_row(item) if item else None
+        phase, reason = (phase_of(row), why(row)) if row else ("released", "")
+        headline = f"maintenance/{self._name} {phase}"
+        self.state = f"{headline}, waiting for: {reason}" if reason else headline
+        if phase != self._phase:
+            self._phase, self._told, self._quiet_until = phase, headline, now + _PAUSE_SECONDS / 2
+            return headline
+        if self.state == self._told or not reason or now < self._quiet_until:
+            return ""
+        self._told, self._quiet_until = self.state, now + _PAUSE_SECONDS
+        return self.state
+
+
 async def follow(client: Client, items: Sequence[Maintenance], goal: Goal, timeout: float) -> int:
     """Return the exit status. A timeout of 0 is none."""
-    said = {(item.name, item.uid): "" for item in items}
-    wakeup, status, give_up = Wakeup(), 0, time.monotonic() + timeout
+    open_items = {(item.name, item.uid): Commentary(item.name) for item in items}
+    wakeup, status, give_up = Wakeup(), 0, time.monotonic() + (timeout or math.inf)
     async with Mirror(client, MAINTENANCES, name=items[0].name if len(items) == 1 else "") as mirror:
         with mirror.listen(wakeup.set, wakeup.set):
             while not mirror.error:
-                for name, uid in list(said):
+                for (name, uid), commentary in list(open_items.items()):
                     item = found if (found := mirror.get(name)) and found.uid == uid else None
                     try:
-                        over, line = goal(item), _line(name, item)
+                        if goal(item):
+                            del open_items[name, uid]
                     except VacateError as error:
                         say_error(f"maintenance/{name} {error}")
-                        over, line, status = True, said[name, uid], 1
-                    if line != said[name, uid]:
-                        say(line)
-                    said[name, uid] = line
-                    if over:
-                        del said[name, uid]
-                if not said:
+                        del open_items[name, uid]
+                        status = 1
+                    else:
+                        if line := commentary.next_line(item, time.monotonic()):
+                            say(line)
+                if not open_items:
                     return status
-                if timeout and time.monotonic() >= give_up:
-                    headline = f"stopped waiting after {format_duration(timeout)}; the controller goes on with these:"
-                    raise VacateError("\n".join([headline, *said.values()]))
-                await wakeup.wait(give_up - time.monotonic() if timeout else None)
+                if (left := give_up - time.monotonic()) <= 0:
+                    headline = f"stopped waiting after {format_duration(timeout)}; these go on:"
+                    raise VacateError("\n".join([headline, *(each.state for each in open_items.values())]))
+                await wakeup.wait(min(left, _PAUSE_SECONDS / 4))
             raise mirror.error
-
-
-def _line(name: str, item: Maintenance | None) -> str:
-    if item is None:
-        return f"maintenance/{name} released"
-    row = maintenance_row(item)
-    waits = why(row) if row.releasing or row.phase not in ("Drained", "Succeeded") else ""
-    return f"maintenance/{name} {phase_of(row)}" + (f", waiting for: {waits}" if waits else "")

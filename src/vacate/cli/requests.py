@@ -21,6 +21,7 @@ from vacate.errors import ConfigError, ForbiddenError
 from vacate.kube.client import Client
 from vacate.kube.kinds import NODES
 from vacate.kube.selectors import is_dns_name, parse_selector
+from vacate.maintenance.pools import CONTROL_PLANE, DEFAULT
 from vacate.maintenance.resources import DrainSpec, MaintenanceSpec, Step, Work
 from vacate.text import printable
 
@@ -206,7 +207,8 @@ def _target(word: str, default: str) -> tuple[str, str]:
     kind = _KINDS.get(prefix.lower().removesuffix(".vacate.dev")) if slash else default
     if not kind:
         raise ConfigError(f"{word!r} is neither a Maintenance nor a pool: write NAME or {default}/NAME")
-    return kind, _check_name(name)
+    built_in = kind == "pool" and name in (DEFAULT.name, CONTROL_PLANE.name)  # gets an error of its own later
+    return kind, name if built_in else _check_name(name)
 
 
 def _maintenances(words: Sequence[str]) -> list[str]:

@@ -14,20 +14,13 @@ from vacate.errors import ForbiddenError
 from vacate.kube.client import Client
 from vacate.kube.kinds import Kind, T
 from vacate.kube.mirror import Mirror
-from vacate.kube.objects import Object
+from vacate.maintenance import ledger
 from vacate.maintenance.resources import MAINTENANCES, POOLS, RULE, Maintenance, MaintenancePool
 from vacate.tasks import Wakeup
 from vacate.triggers.rule import RULES, MaintenanceRule, Trigger
 
 _CLOCK_SKEW_SECONDS = 15
 _TRIGGER_NAMES = {field.name: field.encode_name for field in msgspec.structs.fields(Trigger)}
-
-
-class _ConfigMap(Object):
-    data: dict[str, str] = msgspec.field(default_factory=dict)
-
-
-_CONFIG_MAPS = Kind("v1", "configmaps", _ConfigMap)
 
 
 class _Row(msgspec.Struct, frozen=True, rename="camel"):
@@ -169,16 +162,16 @@ async def overviews(client: Client, namespace: str) -> AsyncGenerator[Overview]:
                 return None
 
         maintenances, pools, rules = await mirror(MAINTENANCES), await mirror(POOLS), await mirror(RULES)
-        leases, ledgers = await if_allowed(LEASES, LEASE_NAME), await if_allowed(_CONFIG_MAPS, "vacate-ledger")
+        leases, ledgers = await if_allowed(LEASES, LEASE_NAME), await if_allowed(ledger.CONFIG_MAPS, ledger.NAME)
         last = None
         while True:
             for error in (maintenances.error, pools.error, rules.error):
                 if error:
                     raise error
-            ledger = _only(ledgers)
+            stored = _only(ledgers)
             overview = Overview(
                 Leader("Unknown") if leases is None else leader_of(_only(leases), utcnow()),
-                pool_rows(pools.values(), ledger.data.get("pools", "") if ledger else ""),
+                pool_rows(pools.values(), stored.data.get("pools", "") if stored else ""),
                 maintenance_rows(maintenances.values()),
                 [rule_row(rule) for rule in sorted(rules.values(), key=lambda rule: rule.name)],
             )

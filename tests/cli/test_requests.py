@@ -1,0 +1,176 @@
+"""`vacate request`, `release`, `retry`, `pause` and `resume`."""
+
+import click
+import pytest
+
+from tests.support.controller import add_pool, request, start_controller, until_phase
+from vacate.cli import root
+from vacate.cli.following import Commentary
+from vacate.controller import orders
+from vacate.errors import VacateError
+from vacate.kube.objects import Meta
+from vacate.maintenance.resources import MAINTENANCES, POOLS, Maintenance, MaintenanceSpec, MaintenanceStatus
+from vacate.sandbox import manifests
+from vacate.sandbox.stage import until
+
+
+async def until_waits_for(cluster, name, text):
+    async def waits():
+        return text in (await cluster.client.get(MAINTENANCES, name)).status.waiting_for
+
+    await until(waits, f"{name} to wait for {text!r}")
+
+
+async def test_a_node_is_requested_awaited_and_released(controlled):
+    cluster = controlled
+    await cluster.add_nodes("a", "b")
+    await cluster.add(manifests.pod("bare", "a"), running=1)
+    await start_controller(cluster)
+
+    asked = await cluster.vacate("request", "node/a", "--force", "--wait", "--reason", "disk", "--requestor", "ops")
+    assert (asked.status, asked.err) == (0, "")
+    assert asked.out.startswith("maintenance/a created\n") and asked.out.endswith("maintenance/a Drained\n")
+    assert (await cluster.node("a")).spec.unschedulable and await cluster.pods("a") == []
+    spec = (await cluster.client.get(MAINTENANCES, "a")).spec
+    assert (spec.requestor, spec.reason) == ("ops", "disk")
+
+    queued = await cluster.start("request", "-l", "kubernetes.io/hostname=b", "--wait")
+    await queued.until_says("maintenance/b Pending, waiting for: pool (default) is full")
+    released = await cluster.vacate("release", "maintenance.vacate.dev/a")
+    assert released.status == 0 and released.out.endswith("maintenance/a released\n")
+    assert not (await cluster.node("a")).spec.unschedulable
+    assert (await queued.result()).status == 0
+
+
+async def test_a_failed_step_is_reported_retried_and_can_be_requested_anew(controlled, tmp_path):
+    cluster, fixed = controlled, tmp_path / "fixed"
+    await cluster.add_nodes("a")
+    await start_controller(cluster, config={"actions": {"flash": {"command": ["test", "-e", str(fixed)]}}})
+
+    failed = await cluster.vacate("request", "a", "--step", "flash", "--wait")
+    assert failed.status == 1 and "maintenance/a failed" in failed.err and "`vacate retry a`" in failed.err
+    first = await until_phase(cluster, "a", "Failed")
+
+    fixed.touch()
+    assert (await cluster.vacate("retry", "a")).out == "maintenance/a retried\n"
+    done = await until_phase(cluster, "a", "Succeeded")
+    with pytest.raises(VacateError, match="is Succeeded: only a Failed one"):
+        await orders.retry(cluster.client, [done])
+
+    again = await cluster.vacate("request", "a", "--step", "flash", "--wait")
+    assert again.status == 0 and again.out.endswith("maintenance/a Succeeded\n")
+    assert (await cluster.client.get(MAINTENANCES, "a")).uid != first.uid
+
+    unknown = await cluster.vacate("request", "a", "--name", "typo", "--step", "flsh", "--wait")
+    assert unknown.status == 1 and "maintenance/typo is not valid" in unknown.err and "flsh" in unknown.err
+
+
+async def test_release_waits_for_a_running_step_unless_forced(controlled):
+    cluster = controlled
+    await cluster.add_nodes("a")
+    await start_controller(cluster, config={"actions": {"slow": {"command": ["sleep", "200"]}}})
+    await request(cluster, "slow", "a", steps=[{"action": "slow"}])
+    await until_waits_for(cluster, "slow", "step slow")
+
+    patient = await cluster.vacate("release", "slow", "--timeout", "1s")
+    assert patient.status == 1 and "stopped waiting after 1s" in patient.err and "Releasing" in patient.err
+    assert (await cluster.node("a")).spec.unschedulable
+
+    assert (await cluster.vacate("release", "slow", "--force")).status == 0
+    assert not (await cluster.node("a")).spec.unschedulable
+
+
+async def test_pausing_everything_leaves_a_pool_that_was_paused_by_name_as_it_was(controlled):
+    cluster = controlled
+    await cluster.add_nodes("plain")
+    await cluster.add_nodes("gpu", labels={"gpu": "true"})
+    await add_pool(cluster, "gpus", maxUnavailable=1, nodeSelector={"matchLabels": {"gpu": "true"}})
+    assert (await cluster.vacate("pause", "gpus")).out == "pool/gpus paused\n"
+    assert (await cluster.vacate("pause", "--all")).status == 0
+    await request(cluster, "plain", "plain")
+    await request(cluster, "gpu", "gpu")
+    await start_controller(cluster)
+    await until_waits_for(cluster, "plain", "all-paused is paused")
+
+    assert (await cluster.vacate("resume", "--all")).status == 0
+    await until_phase(cluster, "plain", "Drained")
+    await until_waits_for(cluster, "gpu", "gpus is paused")
+    assert [pool.name for pool in await cluster.client.list(POOLS)] == ["gpus"]
+
+    assert (await cluster.vacate("pause", "maint/plain")).status == 0
+    assert (await cluster.client.get(MAINTENANCES, "plain")).spec.suspend
+    assert (await cluster.vacate("resume", "gpus", "maintenance/plain")).status == 0
+    await until_phase(cluster, "gpu", "Drained")
+    assert not (await cluster.client.get(MAINTENANCES, "plain")).spec.suspend
+
+
+async def test_a_request_warns_of_what_would_keep_it_waiting_and_needs_few_rights(controlled):
+    warned = await controlled.vacate("request", "nowhere")
+    assert warned.status == 0 and "there is no node nowhere" in warned.err and "no controller is leading" in warned.err
+
+    asker = await controlled.user(("vacate.dev", "maintenances", "create get"))
+    waiting = await controlled.start("request", "a", "--wait", kubeconfig=asker)
+    await waiting.until_says("waiting for: the controller to see it")
+    await controlled.client.delete(MAINTENANCES, "a")
+    result = await waiting.result()
+    assert (result.status, result.err) == (1, "error: maintenance/a was released by someone else\n")
+
+
+async def test_an_order_that_cannot_be_followed_changes_nothing(controlled):
+    client, spec = controlled.client, MaintenanceSpec(node_name="a", requestor="ops")
+    made, new = await orders.request(client, "disk", spec)
+    assert new and await orders.request(client, "disk", spec) == (made, False)
+    await add_pool(controlled, orders.ALL_PAUSED, maxUnavailable=1)
+    before = await client.list(MAINTENANCES), await client.list(POOLS)
+
+    with pytest.raises(VacateError, match="a different maintenance/disk exists, requested by ops"):
+        await orders.request(client, "disk", MaintenanceSpec(node_name="a", requestor="other"))
+    with pytest.raises(VacateError, match=r"there is no maintenance/a\. Node a has disk"):
+        await orders.find_all(client, ["disk", "a"])
+    with pytest.raises(VacateError, match=r"no MaintenancePool \(default\) .* --all"):
+        await orders.set_paused(client, [orders.ALL_PAUSED, "(default)"], ["disk"], True)
+    with pytest.raises(VacateError, match="rename yours"):
+        await orders.set_all_paused(client, False)
+    assert (await client.list(MAINTENANCES), await client.list(POOLS)) == before
+
+
+BAD_USAGE = {
+    "request": "name the nodes or pass -l",
+    "request a -l x=y": "not both",
+    "request a b --name x": "exactly one NODE",
+    "request A": "'A' is not a name",
+    "request pod/a": "is not a node",
+    "request a --step ../x": "is not a name",
+    "request a --timeout 1m": "--timeout needs --wait",
+    "request a --expect-reboot": "needs a --step",
+    "request a --pod-selector =x": "selector",
+    "release pool/a": "is not a Maintenance",
+    "release node/a": "neither a Maintenance nor a pool",
+    "retry ..": "is not a name",
+    "pause": "pass --all",
+    "resume a --all": "not both",
+    "status -n a.b": "cannot name a namespace",
+}
+
+
+@pytest.mark.parametrize(("command", "expected"), BAD_USAGE.items(), ids=BAD_USAGE.keys())
+def test_bad_usage_is_refused_before_any_connection(command, expected, tmp_path):
+    with pytest.raises((click.UsageError, VacateError)) as refusal:
+        root.main([*command.split(), f"--kubeconfig={tmp_path / 'missing'}"], standalone_mode=False)
+    assert expected in str(refusal.value)
+
+
+def test_phases_are_told_at_once_and_reasons_when_they_last():
+    commentary = Commentary("m")
+
+    def line(now, phase, reason):
+        status = MaintenanceStatus(phase=phase, waiting_for=reason)
+        return commentary.next_line(Maintenance(Meta("m"), MaintenanceSpec(node_name="a"), status), now)
+
+    assert line(0, "Pending", "a place") == "maintenance/m Pending"
+    assert line(0.1, "Draining", "a moment") == "maintenance/m Draining"
+    assert line(0.2, "Draining", "a budget") == ""
+    assert line(1.2, "Draining", "a budget") == "maintenance/m Draining, waiting for: a budget"
+    assert line(1.3, "Draining", "a pod") == ""
+    assert line(9, "Draining", "a budget") == ""
+    assert commentary.next_line(None, 9) == "maintenance/m released"

@@ -1,0 +1,135 @@
+"""`vacate status`."""
+
+import json
+import signal
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import pytest
+
+from tests.support.controller import add_pool, request, start_controller, until_phase
+from vacate.cli.status import age, render
+from vacate.controller.election import Lease, LeaseSpec
+from vacate.controller.overview import Leader, Overview, leader_of, maintenance_rows, pool_rows, rule_row
+from vacate.durations import timestamp
+from vacate.kube.objects import Meta
+from vacate.maintenance.resources import API_VERSION, Maintenance, MaintenancePool
+from vacate.sandbox.manifests import manifest
+from vacate.sandbox.stage import until
+from vacate.triggers.rule import RULES, MaintenanceRule
+
+NOW = datetime(2026, 1, 2, 12, tzinfo=UTC)
+
+
+def maintenance(name, phase, minutes, spec=(), metadata=(), **status):
+    metadata = {"name": name, "creationTimestamp": timestamp(NOW - timedelta(minutes=minutes)), **dict(metadata)}
+    body = {"metadata": metadata, "spec": {"nodeName": "n", **dict(spec)}, "status": {"phase": phase, **status}}
+    return msgspec.convert(body, Maintenance)
+
+
+def test_the_whole_state_at_a_glance():
+    maintenances = [
+        maintenance("new", None, 0),
+        maintenance("old", "Pending", 30, waitingFor="pool gpu is paused"),
+        maintenance("urgent", "Pending", 5, {"priority": 9}, waitingFor="pool gpu is paused"),
+        maintenance("done", "Succeeded", 600),
+        maintenance("leaving", "Working", 9, metadata={"deletionTimestamp": timestamp(NOW)}, waitingFor="a step"),
+        maintenance("broken", "Failed", 3, {"requestor": "\x1b[2Ja\nb"}, waitingFor="a retry", failure="exit 1"),
+    ]
+    gpu = {"metadata": {"name": "gpu"}, "spec": {"maxUnavailable": 1, "paused": True}}
+    built_in = [{"name": "default", "nodes": 7, "limit": 1, "held": 0, "unavailable": 1, "queued": 0}]
+    rule = {"metadata": {"name": "disk"}, "spec": {"trigger": {"alert": {}}, "dryRun": True}}
+    overview = Overview(
+        Leader("Leading", "vacate-0"),
+        pool_rows([msgspec.convert(gpu, MaintenancePool)], json.dumps(built_in)),
+        maintenance_rows(maintenances),
+        [rule_row(msgspec.convert(rule | {"status": {"wouldRequest": "n"}}, MaintenanceRule))],
+    )
+    assert render(overview, "ops", NOW).splitlines() == [
+        "Controller: vacate-0 is leading",
+        "",
+        "POOL     NODES  LIMIT  HELD  UNAVAILABLE  QUEUED  STATE",
+        "default  7      1      0     1            0       -",
+        "gpu      -      -      -     -            -       paused",
+        "",
+        "MAINTENANCE  NODE  PHASE      REQUESTOR    AGE  WAITING FOR",
+        r"broken       n     Failed     \x1b[2Ja\nb  3m   a retry (exit 1)",
+        "leaving      n     Releasing  -            9m   a step",
+        "urgent       n     Pending    -            5m   pool gpu is paused",
+        "old          n     Pending    -            30m  pool gpu is paused",
+        "new          n     Pending    -            0s   the controller to see it",
+        "1 succeeded; --all lists them.",
+        "",
+        "RULE  TRIGGER  ACTIVE  STATE",
+        "disk  alert    -       dry run: would ask for n",
+    ]
+    assert "done         n     Succeeded" in render(overview, "ops", NOW, everything=True)
+
+
+@pytest.mark.parametrize("published", ["", "{", "{}", '[{"name": 1}]'])
+def test_a_damaged_summary_of_the_pools_is_left_out(published):
+    assert pool_rows([], published) == []
+
+
+LEADERS = {
+    "renewed just now": ("a", 0, "Leading"),
+    "its clock is ahead": ("a", -60, "Leading"),
+    "within the duration and the skew": ("a", 30, "Leading"),
+    "a second later": ("a", 31, "Silent"),
+    "released": ("", 0, "Absent"),
+}
+
+
+@pytest.mark.parametrize(("holder", "seconds", "state"), LEADERS.values(), ids=LEADERS.keys())
+def test_whether_a_controller_is_leading(holder, seconds, state):
+    spec = LeaseSpec(holder, 15, renew_time=timestamp(NOW - timedelta(seconds=seconds)))
+    assert leader_of(Lease(Meta("vacate"), spec), NOW).state == state
+
+
+def test_ages():
+    assert [age(s) for s in (-3, 119, 120, 7199, 7200, 172800)] == ["0s", "119s", "2m", "119m", "2h", "2d"]
+
+
+async def test_watching_a_controller_start_work_and_stop(controlled):
+    cluster = controlled
+    await cluster.add_nodes("a", "b")
+    await add_pool(cluster, "nightly", maxUnavailable=1, nodeSelector={"matchLabels": {"x": "y"}}, gate="missing")
+    spec = {"trigger": {"condition": {"type": "KernelDeadlock"}}}
+    await cluster.client.create(RULES, manifest(API_VERSION, "MaintenanceRule", "deadlock", spec=spec))
+    watch = await cluster.start("status", "--watch", "-o", "json")
+
+    async def until_shows(check):
+        async def shown():
+            lines = watch.out.splitlines()
+            return lines and check(latest := json.loads(lines[-1])) and latest
+
+        return await until(shown, "the status to change")
+
+    await until_shows(lambda state: state["controller"]["state"] == "Absent")
+    controller = await start_controller(cluster)
+    await request(cluster, "first", "a")
+    await until_phase(cluster, "first", "Drained")
+    await request(cluster, "second", "b")
+    await until_shows(lambda state: state["pools"][0]["queued"] == 1 and state["pools"][-1]["problem"])
+    state = await until_shows(lambda state: "pool (default) is full" in state["maintenances"][-1]["waitingFor"])
+    assert state["controller"]["state"] == "Leading"
+    assert [(pool["name"], pool["nodes"], pool["held"]) for pool in state["pools"]] == [
+        ("(default)", 2, 1),
+        ("nightly", 0, 0),
+    ]
+    assert [(row["name"], row["phase"]) for row in state["maintenances"]] == [
+        ("first", "Drained"),
+        ("second", "Pending"),
+    ]
+    assert [(row["name"], row["trigger"]) for row in state["rules"]] == [("deadlock", "condition")]
+
+    reader = await cluster.user(("vacate.dev", "maintenances maintenancepools maintenancerules", "list"))
+    limited = await cluster.vacate("status", kubeconfig=reader)
+    assert limited.status == 0 and limited.out.startswith("Controller: unknown, as you may not read Leases")
+    assert "invalid: " in limited.out and "pool (default) is full" in limited.out
+
+    controller.command.signal(signal.SIGTERM)
+    await until_shows(lambda state: state["controller"]["state"] == "Absent")
+    watch.signal(signal.SIGINT)
+    lines = (await watch.result()).out.splitlines()
+    assert all(map(str.__ne__, lines, lines[1:]))
