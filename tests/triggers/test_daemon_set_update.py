@@ -69,12 +69,16 @@ async def until_states(cluster, **wanted):
     await stage.until(reached, f"the states {wanted}")
 
 
-async def until_updated(cluster, version, *names):
+async def until_version(cluster, version, *names):
     async def updated():
         found = await versions(cluster)
         return all(found.get(name) == version for name in names)
 
     await stage.until(updated, f"version {version} on {names}")
+
+
+async def until_updated(cluster, version, *names):
+    await until_version(cluster, version, *names)
     await until_states(cluster, **dict.fromkeys(names, "done"))
 
 
@@ -167,6 +171,7 @@ async def test_a_broken_driver_halts_the_rollout_and_a_corrected_one_resumes_it(
         await publish(cluster, "3", ready="false")
         await until_maintenance(cluster, "ofed.a", lambda m: m.status.observed_retry, "resumed")
         await until_phase(cluster, "ofed.a", "Failed")
+        await until_version(cluster, "3", "a")
         assert await versions(cluster) == {"a": "3", "b": "1", "c": "1"}
         assert history.cordons == {"a": [True]}
 
@@ -217,6 +222,7 @@ async def test_a_failed_drain_keeps_the_old_driver_and_a_slow_driver_frees_its_n
     await until_reason(cluster, "ofed", "Halted")
     assert [pod.name for pod in await cluster.pods(labels="app!=mofed")] == ["bystander"]
 
+    await until_version(cluster, "2", "a")
     (slow,) = await cluster.pods(labels="app=mofed")
     ready = {"metadata": {"annotations": manifests.behaviour(ready="true")}}
     await cluster.client.patch(PODS, slow.name, ready, slow.namespace)

@@ -67,6 +67,7 @@ CASES = {
     "queued": (case(OLD, QUEUED), "wait", "upgrade-required"),
     "queued by hand": (case(NEW, QUEUED, notes={REQUESTED: "true"}), "wait", "upgrade-required"),
     "queued, then skipped": (case(OLD, QUEUED, labels=SKIP), "withdraw", "upgrade-required"),
+    "queued, then deselected": (case(OLD, QUEUED, selected=False), "withdraw", None),
     "queued, then halted": (case(OLD, QUEUED, halted=True), "amend", "upgrade-required"),
     "admitted": (case(OLD, held("Draining") | {"cordonedAt": None}), "wait", "cordon-required"),
     "draining": (case(OLD, held("Draining"), neighbours=JOB), "wait", "drain-required"),
@@ -117,6 +118,7 @@ HALTS = {
     "not valid": (case(NEW, INVALID), True),
     "the correction is on trial": (case(BROKEN, held("Working", "Running"), notes=TRIED), True),
     "the correction worked": (case(NEW, held("Restoring", "Done"), notes=TRIED), False),
+    "only onSuccess failed": (case(NEW, held("Failed", "Done", "StepFailed")), False),
     "a first try": (case(BROKEN, held("Working", "Running")), False),
     "the drain failed": (case(OLD, UNDRAINED), False),
 }

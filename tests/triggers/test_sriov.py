@@ -31,8 +31,9 @@ async def add_nodes(cluster, *names, labels=None, marked=True):
     return [sriov.ConfigDaemon(cluster.client, cluster.namespace, name, seconds=60) for name in names]
 
 
-async def add_rule(cluster, drain=None, **spec):
+async def add_rule(cluster, name="sriov", drain=None, **spec):
     (rule,) = example("sriov.yaml")
+    rule["metadata"]["name"] = name
     rule["spec"]["trigger"]["sriov"]["namespace"] = cluster.namespace
     rule["spec"]["template"]["drain"] |= drain or {}
     rule["spec"] |= spec
@@ -277,3 +278,26 @@ async def test_a_rule_waits_for_its_crds_and_obeys_dry_run_and_its_selector(clus
     await change_rule(cluster, "sriov", dryRun=False)
     await ours.until_told("DrainComplete")
     assert (await requested_nodes(cluster), await theirs.told()) == (["ours"], None)
+
+    # A second rule leaves the handshake to the first, which finishes it though the node has left both.
+    await add_rule(cluster, "second", nodeSelector={"matchLabels": {"ours": "yes"}})
+    assert "rule sriov drains it too" in await until_reason(cluster, "second", "NodeStuck")
+    assert (await requested_nodes(cluster), await ours.told()) == (["ours"], "DrainComplete")
+    await cluster.patch_node("ours", {"metadata": {"labels": {"ours": None}}})
+    await ours.ask("Idle")
+    await ours.until_told("Idle")
+    assert await cordoned(cluster) == []
+
+
+async def test_many_daemons_at_once_keep_to_their_pool(cluster):
+    daemons = await add_nodes(cluster, *(f"n{number}" for number in range(10)))
+    await cluster.add(sriov.pool_config("all", maxUnavailable=3))
+    await add_rule(cluster)
+    await start_controller(cluster)
+
+    counts = []
+    async with Mirror(cluster.client, NODES) as nodes:
+        with nodes.listen(lambda *_: counts.append(sum(node.cordoned for node in nodes.values()))):
+            await asyncio.gather(*(daemon.reconfigure(reboot=bool(at % 2)) for at, daemon in enumerate(daemons)))
+    assert 1 <= max(counts) <= 3
+    assert (await cordoned(cluster), await requested_nodes(cluster)) == ([], [])

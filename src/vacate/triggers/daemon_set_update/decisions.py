@@ -19,8 +19,6 @@ from vacate.triggers.daemon_set_update_spec import DaemonSetUpdateTrigger
 REQUESTED = "vacate.dev/upgrade-requested"  # asked for by hand, whatever the pod's revision
 RESUMED = "vacate.dev/resumed-for"  # the change after which the rule last resumed it: each is tried once
 
-_DRIVER_FAILURES = ("StepFailed", "Unhealthy")
-
 
 class Keys(msgspec.Struct, frozen=True):
     """NVIDIA's labels and annotation for one driver. Without a driver they are empty, which no object has."""
@@ -122,13 +120,19 @@ def has_restarted(maintenance: Maintenance) -> bool:
     return any(step.attempt or step.state != "Waiting" for step in maintenance.status.steps)
 
 
+def driver_failed(maintenance: Maintenance) -> bool:
+    """The restart or the validation failed, and not the drain before it or `onSuccess` after it."""
+    status = maintenance.status
+    return status.phase == "Failed" and bool(status.steps) and status.steps[0].state == "Failed"
+
+
 def halts(maintenance: Maintenance) -> bool:
     """A node whose driver did not come up stops the others, until it has come up there."""
     status = maintenance.status
     if maintenance.terminating or status.phase in ("Restoring", "Drained", "Succeeded"):
         return False
     if status.phase == "Failed":
-        return status.failure_reason in _DRIVER_FAILURES
+        return driver_failed(maintenance)
     return RESUMED in maintenance.annotations
 
 
@@ -154,7 +158,7 @@ def next_move(case: Case) -> Move:
         return Move("withdraw", "its driver has come up after all")
     if amendment(maintenance, case.work):
         return Move("amend")
-    if status.phase == "Failed" and status.failure_reason in _DRIVER_FAILURES and case.target and case.outdated:
+    if driver_failed(maintenance) and case.target and case.outdated:
         change = f"generation {case.target.generation} of the DaemonSet"
         if change != maintenance.annotations.get(RESUMED):
             return Move("resume", change)
@@ -184,11 +188,13 @@ def _has_recovered(case: Case, maintenance: Maintenance) -> bool:
 def state_label(case: Case) -> str | None:
     """The value that the node's state label should have; None for no label."""
     present = case.node.labels.get(case.keys.state) if case.node else None
-    if case.maintenance and case.maintenance.status.phase != "Succeeded":
-        return _state_under(case.maintenance, case.neighbours)
-    if not (case.selected and case.target and case.pod):
+    maintenance, covered = case.maintenance, case.selected and case.target and case.pod
+    if maintenance and maintenance.status.phase != "Succeeded":
+        dropped = not covered and (maintenance.terminating or not has_restarted(maintenance))
+        return None if dropped else _state_under(maintenance, case.neighbours)
+    if not covered:
         # Another rule may own it, for another of this driver's DaemonSets; or the pod is being recreated.
-        return "upgrade-done" if case.maintenance else present
+        return "upgrade-done" if maintenance else present
     if case.outdated or case.requested:
         return "upgrade-required"
     return present if present == "upgrade-failed" and not case.up else "upgrade-done"

@@ -129,8 +129,10 @@ class _Updater:
         if maintenance and not maintenance.terminating:
             status = maintenance.status
             admitted = status.condition("Admitted")
-            if status.phase == "Failed" and decisions.halts(maintenance):
+            if decisions.driver_failed(maintenance):
                 halted = f"the driver did not come up on {name}: {status.failure}. Correct the DaemonSet to resume"
+            elif decisions.halts(maintenance):
+                halted = f"the corrected driver has yet to come up on {name}"
             elif status.phase == "Failed":
                 failed = f"{name}: {status.failure}. Run `vacate retry {maintenance.name}`"
             elif admitted and admitted.reason == "Invalid":

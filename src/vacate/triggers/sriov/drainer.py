@@ -1,6 +1,7 @@
 """Watches the operator's objects, and makes the handshake's moves."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -13,9 +14,9 @@ from vacate.maintenance.resources import BEFORE_DRAIN, OWN_POOLS, Maintenance
 from vacate.text import printable
 from vacate.triggers.amendments import amendment, asked
 from vacate.triggers.context import Context
-from vacate.triggers.rule import CAUSE
+from vacate.triggers.rule import CAUSE, maintenance_name
 from vacate.triggers.sriov import handshake, openshift
-from vacate.triggers.sriov.handshake import CURRENT, DESIRED, DRAIN_COMPLETE, IDLE, REQUEST, STATE, Case, Move
+from vacate.triggers.sriov.handshake import CURRENT, DESIRED, DRAIN_COMPLETE, DRAINER, IDLE, REQUEST, STATE, Case, Move
 from vacate.triggers.sriov.pools import POOL_CONFIGS, PoolConfig, read_pools
 from vacate.triggers.sriov_spec import SriovTrigger
 
@@ -61,6 +62,7 @@ async def _run_while_installed(context: Context, trigger: SriovTrigger) -> None:
         drainer = _Drainer(context, trigger, states, configs, machines)
         stack.enter_context(states.listen(drainer.state_changed, context.touch_all))
         stack.enter_context(configs.listen(drainer.supply_pools, context.touch_all))
+        stack.enter_context(context.world.maintenances.listen(drainer.maintenance_changed))
         context.problem("MissingCRD", "")
         drainer.supply_pools()
         settled = True
@@ -93,6 +95,11 @@ class _Drainer:
         if state := new or old:
             self._context.touch(state.name)
 
+    def maintenance_changed(self, old: Maintenance | None, new: Maintenance | None) -> None:
+        """When a rival's Maintenance goes, the handshake becomes ours to finish."""
+        if old and not new and REQUEST in old.annotations:
+            self._context.touch(old.spec.node_name)
+
     def supply_pools(self, *_: object) -> None:
         context = self._context
         self._pools = read_pools(context.rule.name, self._configs.values())
@@ -117,14 +124,19 @@ class _Drainer:
     async def reconcile(self, name: str) -> None:
         """Make one move. Each write comes back as a change, which calls for the next."""
         context, node = self._context, self._world.nodes.get(name)
+        state = self._states.get(f"{self._trigger.namespace}/{name}")
+        drainer = state.annotations.get(DRAINER, "") if state else ""
+        mine = drainer == context.rule.name
         case = Case(
             trigger=self._trigger,
             template=context.rule.spec.template,
             node=node,
-            state=self._states.get(f"{self._trigger.namespace}/{name}"),
+            state=state,
             maintenance=context.maintenance(name),
             selected=node is not None and context.selects(node),
             pools=tuple(pool.name for pool in self._pools if node and pool.selects(node)),
+            owes_idle=mine,
+            rival=drainer if not mine and self._world.maintenances.get(maintenance_name(drainer, name)) else "",
             alone=len(self._world.nodes) == 1,
         )
         move = handshake.next_move(case)
@@ -190,11 +202,11 @@ class _Drainer:
             undrained = case.maintenance.annotations.get(BEFORE_DRAIN) == handshake.ONLY_NODE
             if node.annotations.get(STATE) != case.request or not (node.cordoned or undrained):
                 return
-        await self._annotate(case.state, {CURRENT: value})
+        await self._annotate(case.state, {CURRENT: value, DRAINER: None if value == IDLE else self._context.rule.name})
         taken_back = case.told == DRAIN_COMPLETE and value != IDLE
         self._record(case.state, "node is no longer drained as requested" if taken_back else _NEWS[value], taken_back)
 
-    async def _annotate(self, state: Object, annotations: dict[str, str]) -> None:
+    async def _annotate(self, state: Object, annotations: Mapping[str, str | None]) -> None:
         patch = _annotating(state, annotations)
         self._states.put(await self._world.client.patch(NODE_STATES, state.name, patch, state.namespace))
 
@@ -233,5 +245,5 @@ def _failure(maintenance: Maintenance | None) -> str:
     return f"failed to drain node: {status.failure}" if status.failure and status.phase != "Drained" else ""
 
 
-def _annotating(item: Object, annotations: dict[str, str]) -> dict[str, object]:
+def _annotating(item: Object, annotations: Mapping[str, str | None]) -> dict[str, object]:
     return {"metadata": {"resourceVersion": item.metadata.resource_version, "annotations": annotations}}

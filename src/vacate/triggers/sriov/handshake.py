@@ -21,6 +21,7 @@ IDLE = "Idle"
 DRAIN_REQUIRED, REBOOT_REQUIRED = "Drain_Required", "Reboot_Required"
 DRAINING, DRAIN_COMPLETE = "Draining", "DrainComplete"
 
+DRAINER = "vacate.dev/sriov-drainer"  # on the node state: the rule that owes the daemon an Idle
 REQUEST = "vacate.dev/sriov-request"  # annotation on a Maintenance: which of the daemon's requests it serves
 # Values of BEFORE_DRAIN. With the second, a Maintenance keeps its place in the pools and never cordons.
 ANNOUNCING = "the SR-IOV config daemon to be told of the drain"
@@ -37,6 +38,8 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     maintenance: Maintenance | None
     selected: bool = True
     pools: tuple[str, ...] = ()
+    owes_idle: bool = False  # DRAINER names this rule
+    rival: str = ""  # another rule, which DRAINER names and whose Maintenance still exists
     alone: bool = False  # the cluster has no other node
 
     @property
@@ -96,7 +99,13 @@ def next_move(case: Case) -> Move:
     # A handshake that has begun is finished, even if the node has since left the rule.
     engaged = maintenance is not None and (has_begun(maintenance) or case.told != IDLE)
     if not (case.assigned or engaged):
+        if case.owes_idle and maintenance is None:
+            return Move("tell", IDLE)
         return Move("withdraw", "the node is not this rule's to drain")
+    if case.rival:
+        if maintenance:
+            return Move("withdraw", f"rule {case.rival} drains it")
+        return Move("report", f"rule {case.rival} drains it too. Give each node one sriov rule")
     if case.request not in (IDLE, DRAIN_REQUIRED, REBOOT_REQUIRED):
         return Move("report", f"annotation {STATE} has the unknown value {case.request!r}")
     if case.told not in (IDLE, DRAINING, DRAIN_COMPLETE):
