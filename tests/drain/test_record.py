@@ -171,3 +171,14 @@ async def test_a_new_node_of_the_same_name_is_not_cordoned_in_place_of_the_old(c
     with pytest.raises(NotFoundError, match="replaced"):
         await change_node(cluster.client, old, lambda node: hold_patch(node, Holder(name="x")))
     assert not (await cluster.node("a")).cordoned
+
+
+async def test_a_record_left_by_kubectl_uncordon_gives_no_claim_to_a_later_kubectl_cordon(cluster):
+    await cluster.add_nodes("a")
+    await hold(cluster.client, await cluster.node("a"), Holder(name="drain"))
+    for verb in ("uncordon", "cordon"):
+        assert (await cluster.kubectl(verb, "a")).status == 0
+
+    node = await release(cluster.client, "a", "drain")
+
+    assert (node.cordoned, node.annotations) == (True, {})

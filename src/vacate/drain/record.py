@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from vacate.errors import VacateError
-from vacate.kube.objects import Node
+from vacate.kube.objects import FIELD_MANAGER, Node
 
 HELD_BY = "vacate.dev/held-by"
 VERSION = 1
@@ -39,9 +39,13 @@ def _stored(node: Node) -> Record | None:
     try:
         if msgspec.json.decode(text, type=_Versioned).version > VERSION:
             return Record(version=VERSION + 1, was_cordoned=True)
-        return msgspec.json.decode(text, type=Record)
+        record = msgspec.json.decode(text, type=Record)
     except msgspec.DecodeError:
         return None
+    # `kubectl uncordon` leaves the record behind. If `kubectl cordon` follows, that cordon is not ours to lift.
+    if node.metadata.cordoned_with and FIELD_MANAGER not in node.metadata.cordoned_with:
+        return msgspec.structs.replace(record, was_cordoned=True)
+    return record
 
 
 def holders(node: Node) -> tuple[Holder, ...]:

@@ -15,6 +15,7 @@ import msgspec
 from vacate.errors import ApiError, ForbiddenError, NotFoundError, UnreachableError, VacateError
 from vacate.kube.kinds import Kind, T, unreadable
 from vacate.kube.kubeconfig import ConnectOptions, load_endpoint
+from vacate.kube.objects import FIELD_MANAGER
 from vacate.kube.replies import api_error, is_denial, is_load_shedding, is_passing
 from vacate.kube.transport import Transport
 
@@ -239,7 +240,7 @@ class Client:
     ) -> T:
         query = {"dryRun": "All" if dry_run else ""}
         if style == APPLY:
-            query |= {"fieldManager": "vacate", "force": "true"}
+            query |= {"fieldManager": FIELD_MANAGER, "force": "true"}
         path = kind.path(namespace, name, subresource)
         return kind.decode(await self.request("PATCH", path, body, query, style))
 

@@ -10,6 +10,7 @@ import msgspec
 from vacate.kube.selectors import Selector
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+FIELD_MANAGER = "vacate"  # the name under which the server records our writes
 _NO_JSON = msgspec.Raw(b"null")
 
 
@@ -279,7 +280,25 @@ class NodeStatus(Slim):
     node_info: NodeInfo = NodeInfo()
 
 
+class _Management(Slim):
+    manager: str = ""
+    fields_v1: msgspec.Raw = _NO_JSON
+
+
+class NodeMeta(Meta):
+    managed_fields: msgspec.Raw = _NO_JSON
+    cordoned_with: tuple[str, ...] = ()  # the programs that set `unschedulable`, as the server recorded them
+
+    def __post_init__(self) -> None:
+        self.annotations.pop(_LAST_APPLIED, None)
+        if (field := b'"f:unschedulable"') in bytes(self.managed_fields):
+            entries = msgspec.json.decode(self.managed_fields, type=list[_Management])
+            self.cordoned_with = tuple(entry.manager for entry in entries if field in bytes(entry.fields_v1))
+        self.managed_fields = _NO_JSON
+
+
 class Node(Object):
+    metadata: NodeMeta
     spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
     status: NodeStatus = msgspec.field(default_factory=NodeStatus)
 

@@ -12,6 +12,7 @@ from yarl import URL
 from vacate.errors import ConfigError, ForbiddenError
 from vacate.kube.credentials import Credentials
 from vacate.kube.kubeconfig import Endpoint
+from vacate.kube.objects import FIELD_MANAGER
 from vacate.kube.proxies import proxy_for
 from vacate.kube.replies import api_error, network_error
 
@@ -55,7 +56,7 @@ class Transport:
             connector=connector,
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={
-                "User-Agent": "vacate",  # also the field manager of what we write
+                "User-Agent": FIELD_MANAGER,
                 "Accept": "application/json",
                 "Accept-Encoding": "identity" if cluster.disable_compression else "gzip",
             },
