@@ -80,7 +80,11 @@ def next_move(situation: Situation) -> Move:
         return Move(move.act, situation.item.status)  # the ledger has the intent already: lose no time
     if move.act == "queue" and not move.status.waiting_for:
         return Move("queue", situation.item.status)  # admission is about to answer
-    return replace(move, status=with_conditions(move, situation))
+    status, stored = with_conditions(move, situation), situation.item.status
+    brief = move.act in ("uncordon", "leave", "step back", "finish") and not situation.progress
+    if brief and replace(status, waiting_for=stored.waiting_for) == stored:
+        return Move(move.act, stored)  # not worth a write that the next node would have to wait for
+    return replace(move, status=status)
 
 
 class _Decider:

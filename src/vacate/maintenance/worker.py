@@ -13,7 +13,7 @@ from vacate.durations import timestamp, utcnow
 from vacate.errors import ApiError, VacateError
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node, node_of
-from vacate.maintenance import freshness, metrics, outcomes, work
+from vacate.maintenance import metrics, outcomes, work
 from vacate.maintenance.admitter import Admitter
 from vacate.maintenance.cordons import cordon, give_back
 from vacate.maintenance.drain_options import digest
@@ -52,6 +52,7 @@ class Worker:
         self.changed = Wakeup()
         self._task: asyncio.Task[str] | None = None
         self._task_is: object = None
+        self._gave_back = False
         self._ended: Status | None = None  # the outcome of the task, until it is stored
         self._progress = self._latest = ""
         self._progress_timer: asyncio.TimerHandle | None = None
@@ -246,13 +247,16 @@ class Worker:
     async def _act(self, item: Maintenance, node: Node | None, move: Move) -> None:
         match move.act:
             case "cordon" if node:
+                self._gave_back = False
                 await cordon(self._world, item, node)
             case "uncordon":
                 await self._uncordon(item.spec.node_name)
+                self._gave_back = True
             case "leave" | "step back":
-                if move.act == "leave" and (not node or not node.cordoned or freshness.has_probe(node)):
+                if move.act == "leave" and not self._gave_back:
                     await self._uncordon(item.spec.node_name)  # a cordon may have landed without our seeing it
                 await self._shop.admitter.free(self._uid, keep_cordon=move.act == "step back")
+                self._gave_back = False
             case "protect" | "finish":
                 await self._set_finalizer(item, present=move.act == "protect")
             case "expire":

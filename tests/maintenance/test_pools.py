@@ -1,0 +1,183 @@
+"""Pools and the ledger, on the real control plane."""
+
+import asyncio
+import json
+from datetime import timedelta
+
+from tests.support.controller import add_pool, request, start_controller, until_phase
+from tests.support.maintenances import cordoned, release, until_status, until_waiting
+from vacate.drain.record import HELD_BY
+from vacate.durations import utcnow
+from vacate.kube.kinds import NODES
+from vacate.maintenance.ledger import CONFIG_MAPS, NAME, Ledger, Place
+from vacate.maintenance.resources import POOLS
+from vacate.maintenance.settings import NAMESPACE
+from vacate.sandbox import manifests as m
+from vacate.sandbox import stage
+
+
+def group(name):
+    return {"matchLabels": {"group": name}}
+
+
+async def patch_pool(cluster, name, **spec):
+    await cluster.client.patch(POOLS, name, {"spec": spec})
+
+
+async def test_the_queue_goes_by_priority_zone_and_room_and_names_what_fills_the_budget(controlled):
+    cluster = controlled
+    await cluster.add_nodes("east-1", "east-2", "east-3", labels={"zone": "east"})
+    await cluster.add_nodes("west-1", "sick", labels={"zone": "west"})
+    await cluster.add(m.deployment("db", affinity=m.prefer("east-1")), m.budget("db", minAvailable=1), running=1)
+    await cluster.power_off("sick")
+    await add_pool(cluster, "all", maxUnavailable="60%", topologyKey="zone", paused=True)
+    await start_controller(cluster)
+    for name in ("west-1", "east-1", "east-2"):
+        await request(cluster, name, name)
+    await request(cluster, "east-3", "east-3", priority=5)
+    for name in ("west-1", "east-1", "east-2", "east-3"):
+        await until_waiting(cluster, name, "pool all is paused")
+
+    await patch_pool(cluster, "all", paused=False)
+
+    # east-3 has priority, which settles the zone; east-2 passes east-1, whose budget has no room.
+    await until_waiting(
+        cluster, "east-1", "pool all is full (3 of 3 unavailable; held: east-2, east-3; NotReady: sick)"
+    )
+    assert await cordoned(cluster) == ["east-2", "east-3"]
+    await release(cluster, "east-1")
+    await release(cluster, "east-2")
+    await until_waiting(cluster, "west-1", "pool all is working in zone=east")
+    await release(cluster, "east-3")
+    await until_phase(cluster, "west-1", "Drained")
+
+    async def counted():
+        status = (await cluster.client.get(POOLS, "all")).status
+        return (status.nodes, status.limit, status.held, status.unavailable, status.queued) == (5, 3, 1, 2, 0)
+
+    await stage.until(counted, "the pool's status")
+
+
+async def test_intervals_windows_and_gates_hold_across_a_restart(controlled, tmp_path):
+    cluster, healthy = controlled, tmp_path / "healthy"
+    in_six_hours = (utcnow() + timedelta(hours=6)).hour
+    pools = {
+        "spaced": {"minInterval": "1h"},
+        "cooled": {"cooldown": "1h"},
+        "gated": {"gate": "storage"},
+        "nightly": {"windows": [{"schedule": "* * * * *", "duration": "2m", "timeZone": "Asia/Tokyo"}]},
+        "broken": {"windows": [{"schedule": "0 25 * * *", "duration": "1h"}]},
+    }
+    for name, spec in pools.items():
+        await cluster.add_nodes(f"{name}-1", f"{name}-2", labels={"group": name})
+        await add_pool(cluster, name, maxUnavailable=2, nodeSelector=group(name), **spec)
+    config = {"actions": {"storage": {"command": ["test", "-e", str(healthy)]}}}
+    first = await start_controller(cluster, "--lease-duration=3s", config=config)
+    for name in pools:
+        await request(cluster, f"{name}-1", f"{name}-1")
+    for name in ("spaced", "cooled", "nightly"):
+        await until_phase(cluster, f"{name}-1", "Drained")
+    await release(cluster, "cooled-1")
+    await until_waiting(cluster, "gated-1", "the gate storage of pool gated has not passed: the command exited")
+    await until_waiting(cluster, "broken-1", "pool broken cannot be used: '0 25 * * *' is not a cron schedule")
+    await patch_pool(cluster, "nightly", windows=[{"schedule": f"0 {in_six_hours} * * *", "duration": "1h"}])
+
+    await first.command.kill()
+    await start_controller(cluster, "--lease-duration=3s", config=config)
+    for name in ("spaced", "cooled", "nightly"):
+        await request(cluster, f"{name}-2", f"{name}-2")
+
+    await until_waiting(cluster, "spaced-2", "within its minInterval of 1h")
+    await until_waiting(cluster, "cooled-2", "within its cooldown of 1h")
+    assert (await until_waiting(cluster, "nightly-2", "next window")).expected_start.hour == in_six_hours
+    assert await cordoned(cluster) == ["nightly-1", "spaced-1"]  # work in hand goes on
+    assert (await cluster.client.get(POOLS, "broken")).status.conditions[0].reason == "Invalid"
+    healthy.touch()
+    await patch_pool(cluster, "spaced", minInterval="1s")
+    await patch_pool(cluster, "nightly", windows=pools["nightly"]["windows"])
+    for name in ("gated-1", "spaced-2", "nightly-2"):
+        await until_phase(cluster, name, "Drained")
+
+
+async def test_control_plane_nodes_go_one_at_a_time_and_only_while_the_others_are_ready(controlled):
+    cluster = controlled
+    await cluster.add_nodes("cp-1", "cp-2", "cp-3", labels={"node-role.kubernetes.io/control-plane": ""})
+    await cluster.add_nodes("w-1", "w-2", "w-3")
+    await add_pool(cluster, "all", maxUnavailable="50%")
+    await start_controller(cluster)
+    await request(cluster, "cp-1", "cp-1")
+    await until_phase(cluster, "cp-1", "Drained")
+    await request(cluster, "cp-2", "cp-2", cordon="Immediately")
+    await request(cluster, "w-1", "w-1")
+
+    await until_phase(cluster, "w-1", "Drained")  # not held up by the request before it
+    await until_waiting(cluster, "cp-2", "pool (control-plane) is full")
+    await cluster.power_off("cp-3")
+    await release(cluster, "cp-1")
+    await until_waiting(cluster, "cp-2", "control-plane node cp-3 is not Ready")
+    await request(cluster, "cp-3", "cp-3")
+    await until_phase(cluster, "cp-3", "Drained")  # a broken node can still be repaired
+
+
+async def test_a_stalled_watch_admits_nothing_that_the_real_state_forbids(controlled, proxy):
+    cluster, flowing = controlled, asyncio.Event()
+    await cluster.add_nodes("a", "b")
+
+    async def stall_nodes(call):
+        return await call.forward(flowing.wait) if call.is_watch and call.path.endswith("/nodes") else None
+
+    proxy.fault = stall_nodes
+    await start_controller(cluster, proxy=proxy)
+    await request(cluster, "nowhere", "nowhere")
+    await until_waiting(cluster, "nowhere", "does not exist")  # so it has listed the nodes
+    await cluster.patch_node("b", {"spec": {"unschedulable": True}})
+
+    await request(cluster, "a", "a")
+
+    await until_waiting(cluster, "a", "view of the cluster to catch up")
+    flowing.set()
+    await until_waiting(cluster, "a", "is full (1 of 1 unavailable; cordoned: b)")
+    assert await cordoned(cluster) == ["b"]
+
+    async def tidy():
+        return HELD_BY not in (await cluster.client.get(NODES, "a")).annotations
+
+    await stage.until(tidy, "the probe to be removed")
+
+
+async def test_two_writers_cannot_both_take_the_last_place(controlled):
+    ledgers = [Ledger(controlled.client, NAMESPACE, list, lambda *_: None) for _ in range(2)]
+    for ledger in ledgers:
+        await ledger.load()
+
+    def take(node):
+        return lambda entries: (
+            None if entries.held else entries.with_place(node, Place(node, node, "", True), ["all"], utcnow())
+        )
+
+    taken = await asyncio.gather(ledgers[0].commit(take("a")), ledgers[1].commit(take("b")))
+
+    assert sorted(taken) == [False, True]
+    assert ledgers[0].entries == ledgers[1].entries
+
+
+async def test_a_deleted_ledger_is_rebuilt_and_an_unreadable_pool_admits_nothing(controlled):
+    cluster = controlled
+    await cluster.add_nodes("a", "b")
+    first = await start_controller(cluster, "--lease-duration=3s")
+    await request(cluster, "a", "a")
+    await until_phase(cluster, "a", "Drained")
+    await first.command.kill()
+    await cluster.client.delete(CONFIG_MAPS, NAME, NAMESPACE)
+    await request(cluster, "b", "b")
+
+    await start_controller(cluster, "--lease-duration=3s")
+
+    await until_waiting(cluster, "b", "is full (1 of 1 unavailable; held: a)")
+    places = json.loads((await cluster.client.get(CONFIG_MAPS, NAME, NAMESPACE)).data["ledger"])["places"]
+    assert [place["node"] for place in places.values()] == ["a"]
+    await add_pool(
+        cluster, "odd", maxUnavailable=2, nodeSelector={"matchExpressions": [{"key": "k", "operator": "In"}]}
+    )
+    status = await until_status(cluster, "b", lambda status: "pool odd cannot be used" in status.waiting_for)
+    assert status.condition("Admitted").reason == "PoolInvalid"

@@ -1,0 +1,54 @@
+import pytest
+
+from vacate.errors import ConfigError
+from vacate.kube.objects import Meta, Node, NodeAddress, NodeStatus
+from vacate.maintenance.calls import Call
+from vacate.maintenance.ledger import _decode
+from vacate.maintenance.settings import Settings, load_settings
+
+CLEAN = "allowDeadline: true\nactions:\n  reboot:\n    command: [reboot, '{node}']\n"
+BAD = {
+    "a misspelt key": ("allowDeadlines: true", "allowDeadlines"),
+    "a misspelt key in an action": ("actions: {a: {command: [x], nodeSelecter: {}}}", "actions.a: .*nodeSelecter"),
+    "labels without matchLabels": ("actions: {a: {command: [x], nodeSelector: {gpu: 'y'}}}", "actions.a: .*gpu"),
+    "a command as one string": ("actions: {a: {command: reboot now}}", r"actions.a: .*\$.command"),
+    "two kinds of action": ("actions: {a: {command: [x], http: {url: 'http://h'}}}", "exactly one"),
+    "no URL": ("actions: {a: {http: {url: somewhere}}}", "actions.a: http.url"),
+    "a Job without containers": ("actions: {a: {job: {spec: {}}}}", "spec.containers"),
+    "the built-in name": ("actions: {restart-daemonset-pod: {command: [x]}}", "is built in"),
+    "a duration without a unit": ("expireAfter: '5'", "expireAfter"),
+    "not YAML": ("actions: [", "not valid YAML"),
+}
+
+
+@pytest.mark.parametrize(("text", "message"), BAD.values(), ids=BAD.keys())
+def test_a_bad_configuration_is_refused_naming_the_key(tmp_path, text, message):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        load_settings(tmp_path / "c.yaml")
+
+
+def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path):
+    (tmp_path / "clean").write_text(CLEAN)
+    (tmp_path / "saved").write_text(f"\ufeff---\n# ours\n---\n{CLEAN}expireAfter:\n---\n", newline="\r\n")
+    (tmp_path / "empty").write_text("# nothing yet\n")
+    assert load_settings(tmp_path / "saved") == load_settings(tmp_path / "clean") != Settings()
+    assert load_settings(tmp_path / "empty") == Settings()
+
+
+@pytest.mark.parametrize(
+    ("reported", "passed"),
+    [("10.0.0.1", "10.0.0.1"), ("fd00::1", "fd00::1"), ("-oProxyCommand=x", "n"), ("fe80::1%$(id)", "n"), ("a b", "n")],
+)
+def test_only_a_well_formed_address_reaches_an_action(reported, passed):
+    node = Node(Meta("n"), status=NodeStatus(addresses=(NodeAddress("InternalIP", reported),)))
+    assert Call(node, None, "").fill("{address} {node} {reason}") == f"{passed} n {{reason}}"
+
+
+def test_a_ledger_of_version_1_opens():
+    entries = _decode(
+        '{"version":1,"places":{"u":{"name":"m","node":"a","nodeUid":"x","admitted":true,"attempts":2}},'
+        '"pools":{"p":{"lastStart":"2030-01-01T00:00:00Z"}},"passedOver":{"v":1}}'
+    )
+    assert (entries.held, entries.places["u"].attempts, entries.passed_over) == ({"a"}, 2, {"v": 1})
+    assert entries.pools["p"].last_start.year == 2030

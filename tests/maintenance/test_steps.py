@@ -1,0 +1,189 @@
+"""Steps and their actions, on the real control plane."""
+
+import asyncio
+import signal
+
+from aiohttp import web
+
+from tests.support.controller import add_pool, request, start_controller, until_gone, until_phase
+from tests.support.maintenances import change, cordoned, until_status, until_waiting
+from vacate.kube.kinds import DAEMON_SETS, JOBS
+from vacate.maintenance.resources import FORCE, MAINTENANCES, RETRY
+from vacate.maintenance.settings import NAMESPACE
+from vacate.sandbox import manifests as m
+from vacate.sandbox import stage
+
+
+def shell(script, *arguments):
+    return {"command": ["sh", "-c", script, "sh", *map(str, arguments)]}
+
+
+def until_exists(path):
+    return f'while [ ! -e "{path}" ] && [ -d "/proc/$PPID" ]; do sleep 0.05; done'
+
+
+def states(status):
+    return [step.state for step in status.steps]
+
+
+async def test_steps_escalate_until_healthy_then_succeed_and_expire(controlled, tmp_path):
+    cluster, log = controlled, tmp_path / "log"
+    await cluster.add_nodes("a", "b")
+    await cluster.add(m.deployment("web", affinity=m.prefer("a")), running=1)
+    actions = {name: shell(f'echo "{name} $1" >> {log}', "{node}") for name in ("soft", "hard", "replace", "tell")}
+    actions["healthy"] = shell(f"grep -q hard {log} && echo true || echo false") | {"expectOutput": "true"}
+    await start_controller(cluster, config={"actions": actions, "expireAfter": "4s"})
+    until = {"action": "healthy", "within": "300ms", "interval": "100ms"}
+    steps = [{"action": "soft", "needsDrain": False}, {"action": "hard"}, {"action": "replace"}]
+
+    await request(cluster, "one", "a", steps=[s | {"until": until} for s in steps], onSuccess="tell", reason="$(id)")
+
+    status = (await until_phase(cluster, "one", "Succeeded")).status
+    assert states(status) == ["Done", "Done", "Skipped", "Done"]
+    assert log.read_text().splitlines() == ["soft a", "hard a", "tell a"]
+    assert (await cordoned(cluster), await cluster.pods("a")) == ([], [])
+    await until_gone(cluster, "one")
+
+
+async def test_a_failed_step_keeps_its_node_and_place_until_a_retry(controlled, tmp_path):
+    cluster, keys, mended = controlled, tmp_path / "keys", tmp_path / "mended"
+    await cluster.add_nodes("a", "b")
+    actions = {
+        "update": shell(f"echo $VACATE_IDEMPOTENCY_KEY >> {keys}; test -e {mended} || {{ echo no disk >&2; exit 3; }}"),
+        "gpu-only": shell("true") | {"nodeSelector": {"matchLabels": {"gpu": "true"}}},
+        "hangs": shell("sleep 600"),
+    }
+    await start_controller(cluster, config={"actions": actions, "expireAfter": "0s"})
+
+    await request(cluster, "first", "a", steps=[{"action": "update", "retries": 1}], afterSteps="Hold")
+    status = (await until_phase(cluster, "first", "Failed")).status
+    assert status.failure == "step update: the command exited with status 3: no disk"
+    await request(cluster, "second", "b", steps=[{"action": "hangs", "timeout": "1s"}])
+    await until_waiting(cluster, "second", "is full (1 of 1 unavailable; failed: a)")
+    await request(cluster, "elsewhere", "b", steps=[{"action": "gpu-only"}])
+    await until_waiting(cluster, "elsewhere", "action gpu-only may not run on b")
+    assert await cordoned(cluster) == ["a"]
+
+    mended.touch()
+    await change(cluster, "first", metadata={"annotations": {RETRY: "now"}})
+    await until_phase(cluster, "first", "Drained")
+    assert len(set(keys.read_text().split())) == 3  # a key for each try
+
+    await cluster.client.delete(MAINTENANCES, "first")
+    assert (await until_phase(cluster, "second", "Failed")).status.failure == "step hangs: no end within 1s"
+
+
+async def test_after_a_crash_a_job_is_adopted_a_call_repeated_and_a_reboot_awaited(controlled):
+    cluster, calls, answer = controlled, [], asyncio.Event()
+
+    async def hook(call):
+        calls.append((call.match_info["node"], call.headers["Idempotency-Key"], (await call.json())["action"]))
+        if call.match_info["node"] == "by-call":
+            await answer.wait()
+        return web.Response()
+
+    app = web.Application()
+    app.add_routes([web.post("/{node}", hook)])
+    runner = web.AppRunner(app, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    try:
+        await add_pool(cluster, "all", maxUnavailable=3)
+        await cluster.add_nodes("by-job", "by-call", "reboots")
+        job = {"spec": {"containers": [{"name": "c", "image": "x", "args": ["{node}"]}]}}
+        call = {"http": {"url": f"http://127.0.0.1:{runner.addresses[0][1]}/{{node}}"}}
+        config = {"actions": {"job": {"job": job}, "call": call}}
+        first = await start_controller(cluster, "--lease-duration=3s", config=config)
+        await request(cluster, "by-job", "by-job", steps=[{"action": "job"}])
+        await request(cluster, "by-call", "by-call", steps=[{"action": "call"}])
+        await request(cluster, "reboots", "reboots", steps=[{"action": "call", "expectReboot": True}])
+        await until_waiting(cluster, "reboots", "node reboots to reboot")  # though it reads Ready
+        await stage.until_running(cluster.client, 1, NAMESPACE)
+
+        async def called():
+            return len(calls) == 2
+
+        await stage.until(called, "both calls")
+        # Another Maintenance drains the node, and must leave the step's pod alone.
+        await request(cluster, "bystander", "by-job")
+        await until_phase(cluster, "bystander", "Drained")
+        await cluster.client.delete(MAINTENANCES, "bystander")
+        (pod,) = await cluster.pods("by-job")
+
+        await first.command.kill()
+        answer.set()
+        await cluster.patch_node("reboots", {"metadata": {"annotations": m.behaviour(reboot="0s")}})
+        await start_controller(cluster, "--lease-duration=3s", config=config)
+        await until_phase(cluster, "by-call", "Succeeded")
+        finish = {"metadata": {"annotations": m.behaviour(run_for="0s")}}
+        await cluster.client.patch(stage.PODS, pod.name, finish, NAMESPACE)
+        for name in ("by-job", "reboots"):
+            await until_phase(cluster, name, "Succeeded")
+    finally:
+        await runner.cleanup()
+
+    assert [item.uid for item in await cluster.pods("by-job")] == [pod.uid]
+    (made,) = await cluster.client.list(JOBS, NAMESPACE)
+    assert (await cluster.raw(JOBS, made.name, NAMESPACE))["spec"]["template"]["spec"]["containers"][0]["args"] == [
+        "by-job"
+    ]
+    assert sorted(node for node, _, _ in calls) == ["by-call", "by-call", "reboots"]
+    assert len({key for node, key, _ in calls if node == "by-call"}) == 1
+    assert await cordoned(cluster) == []
+
+
+async def test_steps_on_a_node_take_turns_and_a_deletion_waits_unless_forced(controlled, tmp_path):
+    cluster, go = controlled, tmp_path / "go"
+    await cluster.add_nodes("a")
+    actions = {"slow": shell(until_exists(go)), "endless": shell(until_exists(tmp_path / "never"))}
+    controller = await start_controller(cluster, config={"actions": actions})
+    await request(cluster, "first", "a", steps=[{"action": "slow"}])
+    await until_waiting(cluster, "first", "step slow to end")
+    await request(cluster, "second", "a", steps=[{"action": "endless"}])
+    await until_waiting(cluster, "second", "the step of Maintenance first")
+
+    await cluster.client.delete(MAINTENANCES, "first")
+    await request(cluster, "witness", "a")  # by the time this is drained, the deletion has been seen
+    await until_phase(cluster, "witness", "Drained")
+    await cluster.client.delete(MAINTENANCES, "witness")
+    assert states((await cluster.client.get(MAINTENANCES, "first")).status) == ["Running"]
+    go.touch()
+    await until_gone(cluster, "first")
+
+    await until_waiting(cluster, "second", "step endless to end")
+    await change(cluster, "second", metadata={"annotations": {FORCE: "true"}})
+    await cluster.client.delete(MAINTENANCES, "second")
+    await until_gone(cluster, "second")
+    assert await cordoned(cluster) == []
+    controller.command.signal(signal.SIGTERM)
+    assert (await controller.command.result()).status == 0
+
+
+async def test_restarting_a_daemon_set_pod_starts_over_with_a_newer_revision(controlled):
+    cluster = controlled
+    await cluster.add_nodes("a")
+    driver = m.daemon_set("driver")
+    driver["spec"]["updateStrategy"] = {"type": "OnDelete"}
+    await cluster.add(driver, running=1)
+    await start_controller(cluster)
+    step = {"action": "restart-daemonset-pod", "daemonSet": {"namespace": cluster.namespace, "name": "driver"}}
+    (old,) = await cluster.pods("a")
+
+    await request(cluster, "plain", "a", steps=[step])
+    await until_phase(cluster, "plain", "Succeeded")
+    (new,) = await cluster.pods("a")
+    assert new.uid != old.uid and new.ready
+
+    async def revise(**behaviour):
+        patch = {"spec": {"template": {"metadata": {"annotations": m.behaviour(**behaviour)}}}}
+        await cluster.client.patch(DAEMON_SETS, "driver", patch, cluster.namespace)
+
+    async def broken():
+        return [pod for pod in await cluster.pods("a") if pod.status.phase == "Running" and not pod.ready]
+
+    await revise(ready="false")
+    await request(cluster, "update", "a", steps=[step])
+    await stage.until(broken, "the bad driver to start")
+    await revise(ready="true")
+    status = await until_status(cluster, "update", lambda status: status.phase == "Succeeded")
+    assert status.steps[0].attempt == 1
