@@ -1,5 +1,6 @@
 """A real Alertmanager on loopback, configured from examples/alertmanager.yaml."""
 
+import asyncio
 import fcntl
 import json
 import shutil
@@ -23,7 +24,7 @@ def alertmanager_program():
     """The one on PATH. Failing that, Debian's package is unpacked into the cache, which needs no root."""
     if found := shutil.which(PACKAGE) or shutil.which("alertmanager"):
         return Path(found)
-    program = cache_folder() / "alertmanager" / PACKAGE
+    program = cache_folder() / PACKAGE / PACKAGE
     program.parent.mkdir(parents=True, exist_ok=True)
     with open(program.parent / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -52,7 +53,11 @@ def _unpack(program):
         run("apt-get", *private, "update")
         run("apt-get", *private, "download", PACKAGE)
         run("dpkg-deb", "-x", *Path(work).glob("*.deb"), "files")
-        shutil.move(Path(work, "files/usr/bin", PACKAGE), program)
+        # Debian's build reads its templates from a fixed folder. Make that relative, keeping the string's length.
+        shutil.copytree(Path(work, "files/usr/share"), program.parent / "usr/share", symlinks=True, dirs_exist_ok=True)
+        unpacked = Path(work, "files/usr/bin", PACKAGE)
+        unpacked.write_bytes(unpacked.read_bytes().replace(b"/usr/share/prometheus/", b"usr//share/prometheus/"))
+        unpacked.rename(program)
 
 
 class Alertmanager:
@@ -68,12 +73,14 @@ class Alertmanager:
         path = cluster.home / "alertmanager.json"
         path.write_text(json.dumps(config))
         (port,) = free_ports(1)
+        program = await asyncio.to_thread(alertmanager_program)
         command = await cluster.start_command(
-            alertmanager_program(),
+            program,
             f"--config.file={path}",
             f"--storage.path={cluster.home / 'alertmanager'}",
             f"--web.listen-address=127.0.0.1:{port}",
             "--cluster.listen-address=",
+            cwd=program.parent,
         )
         url = f"http://127.0.0.1:{port}"
 

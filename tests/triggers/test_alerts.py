@@ -29,6 +29,7 @@ from vacate.kube.kinds import NODES
 from vacate.kube.kubeconfig import ConnectOptions
 from vacate.maintenance.resources import MAINTENANCES
 from vacate.sandbox import manifests as m
+from vacate.sandbox import stage
 from vacate.sandbox.plane import Sandbox
 from vacate.triggers.alerts import receiver
 from vacate.triggers.alerts.decide import firing_of
@@ -187,12 +188,13 @@ async def test_repeats_groups_and_resolutions_on_two_replicas(controlled, token_
         await asyncio.gather(*(send(url, alert("b", "resolved", device=device)) for url, device in disks[1:]))
         assert "r.b" in await requested(cluster)
         assert await send(one, alert("b", "resolved", device="sd0")) == ["Withdrawn"]
-        assert await send(two, *(alert("b", device=device) for _, device in disks)) == ["Unchanged"] * 6  # late copies
+        assert not [key for key in (await cluster.node("b")).annotations if "vacate" in key]
+        assert await send(two, alert("b", device="sd0")) == ["Requested"]  # as after a gap in Prometheus' sending
 
         # A release by hand stands until the alert fires anew.
         await cluster.client.delete(MAINTENANCES, "r.a")
         assert await send(two, alert("a:9100")) == ["Unchanged"]
-        assert await requested(cluster) == ["r.c"]
+        assert await requested(cluster) == ["r.b", "r.c"]
         assert await send(two, alert("a:9100", day=2)) == ["Requested"]
 
 
@@ -235,6 +237,23 @@ async def test_an_alert_resolved_during_a_step_releases_the_node_after_it(contro
     gate.touch()
     await until_gone(cluster, "r.a")
     assert gate.with_suffix(".told").exists()
+
+
+async def test_finished_work_is_done_again_only_for_a_new_firing(controlled, token_file):
+    cluster = controlled
+    await cluster.add_nodes("a")
+    await add_rule(cluster, "r", {"alert": {}}, template={"steps": [{"action": "fix"}]})
+    config = {"actions": {"fix": {"command": ["true"]}}}
+    url = (await start_controller(cluster, "--alert-token-file", token_file, config=config)).url
+    await send(url, alert("a"))
+    first = await until_phase(cluster, "r.a", "Succeeded")
+    assert await send(url, alert("a")) == ["Unchanged"]
+
+    async def accepted():  # a sender retries while the old one goes
+        return (await post(url, [alert("a", day=2)]))[0] == 200
+
+    await stage.until(accepted, "the new firing to be stored")
+    assert (await until_phase(cluster, "r.a", "Succeeded")).uid != first.uid
 
 
 async def test_what_cannot_be_stored_gets_a_503_and_the_rest_is_kept(controlled, token_file, proxy, tmp_path):

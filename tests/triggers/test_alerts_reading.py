@@ -11,7 +11,7 @@ import pytest
 from vacate.kube.objects import Node
 from vacate.maintenance.resources import Maintenance
 from vacate.triggers.alerts.clusters import UnknownClusterError, kubeconfig_of
-from vacate.triggers.alerts.decide import FIRING, RELEASE, Change, decide
+from vacate.triggers.alerts.decide import FIRING, RELEASE, Change, decide, still_answered
 from vacate.triggers.alerts.naming import NodeIndex
 from vacate.triggers.alerts.payload import MAX_ALERTS, MAX_DEPTH, Alert, PayloadError, Unreadable, read_alerts
 
@@ -213,7 +213,7 @@ DECISIONS = {
     "resolved by another event": ([ends("x", "9")], held("x:1"), "1", Change("withdraw")),
     "resolved, to be held": ([ends("x", "1")], held("x:1", release=False), "1", Change("update")),
     "resolved during a step": ([ends("x", "1")], held("x:1", **WORKING), "1", Change("update")),
-    "a late copy of an old resolution": ([ends("x", "1")], held("x:2"), "1 2", Change("none", {"x": "2"})),
+    "a late copy of an old resolution": ([ends("x", "x@9")], held("x:x@10"), "", Change("none", {"x": "x@10"})),
     "resolved, never asked for": ([ends("x", "1")], None, "", Change("none")),
     "fires anew when done": ([fires("x", "2")], held("x:1", phase="Succeeded"), "1", Change("replace", {"x": "2"})),
     "fires for a namesake": ([fires("x", "")], held("x:", nodeUID="older"), "", Change("replace", {"x": ""})),
@@ -224,3 +224,19 @@ DECISIONS = {
 @pytest.mark.parametrize(("alerts", "maintenance", "answered", "change"), DECISIONS.values(), ids=DECISIONS.keys())
 def test_what_alerts_change(alerts, maintenance, answered, change):
     assert decide(alerts, node("a"), maintenance, answered.split()) == change
+
+
+MEMORIES = {
+    "stored": ("y@1", fires("x", "x@5"), {"x": "x@5"}, "y@1 x@5"),
+    "not stored": ("", fires("x", "x@5"), {}, ""),
+    "undated": ("", fires("x", ""), {"x": ""}, ""),
+    "resolved": ("x@4 y@1 x@5", ends("x", "x@5"), {}, "y@1"),
+    "resolved without a date": ("x@5", ends("x", ""), {}, ""),
+    "resolved late": ("x@4 x@5", ends("x", "x@4"), {"x": "x@5"}, "x@5"),
+    "a CloudEvent's ID is never used again": ("id1", ends("x", "id2"), {}, "id1"),
+}
+
+
+@pytest.mark.parametrize(("before", "alert", "firing", "after"), MEMORIES.values(), ids=MEMORIES.keys())
+def test_what_a_node_remembers(before, alert, firing, after):
+    assert still_answered(before.split(), [alert], firing) == after.split()

@@ -24,9 +24,14 @@ from vacate.durations import utcnow
 from vacate.kube.objects import find_condition
 from vacate.kube.selectors import is_dns_name
 from vacate.maintenance.resources import MAINTENANCES
+from vacate.maintenance.settings import NAMESPACE, Settings
+from vacate.maintenance.world import open_world
 from vacate.sandbox import manifests as m
+from vacate.tasks import stop
+from vacate.triggers import conditions
 from vacate.triggers.report import summarise
 from vacate.triggers.rule import RULES, RuleSpec, Trigger, maintenance_name
+from vacate.triggers.runner import run_rules
 
 BAD = {"condition": {"type": "Bad", "clearFor": "0s"}}
 
@@ -81,6 +86,26 @@ async def test_a_bad_rule_says_what_is_wrong_and_stops_no_other(controlled):
     await cluster.client.delete(MAINTENANCES, "taken.a")
     await until_rule(cluster, "template", nodes="a")
     await until_rule(cluster, "taken", nodes="a")
+
+
+async def test_a_trigger_that_crashes_is_reported_and_run_again(controlled, monkeypatch):
+    cluster, real = controlled, conditions.run
+
+    async def crash(context):
+        raise KeyError("oops")
+
+    monkeypatch.setattr(conditions, "run", crash)
+    await cluster.add_nodes("a")
+    await set_condition(cluster, "a", "Bad")
+    await add_rule(cluster, "r", BAD)
+    async with open_world(cluster.client, Settings(), NAMESPACE) as world:
+        running = asyncio.create_task(run_rules(world))
+        try:
+            assert "oops" in await until_rule(cluster, "r", "TriggerFailed")
+            monkeypatch.setattr(conditions, "run", real)
+            await until_rule(cluster, "r", nodes="a")
+        finally:
+            await stop(running)
 
 
 async def test_a_dry_run_only_says_what_it_would_do(controlled):

@@ -22,5 +22,5 @@ def answered(node: Node, key: str) -> list[str]:
     return node.annotations.get(key, "").split()
 
 
-def memory_patch(node: Node, key: str, signals: Iterable[str]) -> dict[str, object]:
+def memory_patch(node: Node, key: str, signals: Iterable[str]) -> dict[str, dict[str, object]]:
     return {"metadata": {"uid": node.uid, "annotations": {key: " ".join(signals) or None}}}

@@ -1,6 +1,6 @@
 """What a node's alerts change about its Maintenance. Pure."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -12,6 +12,7 @@ from vacate.triggers.requests import has_unfinished_steps
 
 FIRING = "vacate.dev/firing"  # annotation on a Maintenance: its unresolved alerts, as IDENTITY:EPISODE words
 RELEASE = "vacate.dev/release-when-resolved"  # annotation: its rule said so
+_REMEMBERED = 64
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -43,14 +44,14 @@ def is_released(maintenance: Maintenance, firing: Collection[str]) -> bool:
 
 
 def decide(alerts: Sequence[Alert], node: Node, maintenance: Maintenance | None, answered: Collection[str]) -> Change:
-    """`answered` has the episodes that were acted on before. A late or repeated copy of one is no news."""
+    """`answered` has the episodes that were acted on before. A repeat of one is no news."""
     known = firing_of(maintenance) if maintenance and maintenance.status.node_uid in ("", node.uid) else {}
     firing, news = dict(known), {}
     for alert in alerts:
         if alert.firing:
             if alert.episode not in answered and known.get(alert.identity) != alert.episode:
                 firing[alert.identity] = news[alert.identity] = alert.episode
-        elif not (alert.episode in answered and firing.get(alert.identity) != alert.episode):  # else it fired again
+        elif not _began_after(firing.get(alert.identity, ""), alert):
             firing.pop(alert.identity, None)
             news.pop(alert.identity, None)
     if maintenance is None:
@@ -62,3 +63,24 @@ def decide(alerts: Sequence[Alert], node: Node, maintenance: Maintenance | None,
     if is_released(maintenance, firing):
         return Change("withdraw")
     return Change("none" if firing == known else "update", firing)
+
+
+def still_answered(answered: Sequence[str], alerts: Sequence[Alert], firing: Mapping[str, str]) -> list[str]:
+    """The episodes to remember once `firing` is stored.
+
+    A resolved alert is forgotten: after a gap in its delivery, Prometheus sends it again with its old start.
+    """
+    episodes = dict.fromkeys(answered)
+    for alert in alerts:
+        if not alert.firing:
+            own = f"{alert.identity}@"
+            episodes = {item: None for item in episodes if not item.startswith(own) or _began_after(item, alert)}
+        elif alert.episode and firing.get(alert.identity) == alert.episode:
+            episodes[alert.episode] = None
+    return list(episodes)[-max(_REMEMBERED, len(firing)) :]
+
+
+def _began_after(episode: str, resolved: Alert) -> bool:
+    """Whether `resolved` is a late word about an earlier firing."""
+    later, earlier = (text.partition("@")[2] for text in (episode, resolved.episode))
+    return later.isdecimal() and earlier.isdecimal() and int(later) > int(earlier)

@@ -31,7 +31,8 @@ class Alert(msgspec.Struct, frozen=True, kw_only=True):
     labels: dict[str, str]
     firing: bool = True
     identity: str  # the same each time this alert fires or is resolved
-    episode: str = ""  # the same for each repeat of one firing; empty if the sender gives no way to tell
+    # The same for each repeat of one firing: IDENTITY@START, or a digest of a CloudEvent's ID, or else empty.
+    episode: str = ""
     summary: str = ""
 
     @property
@@ -129,7 +130,7 @@ def _alert(item: Any, now: datetime, shared: Mapping[str, str]) -> Alert | Unrea
         labels={**shared, **wire.labels},
         firing=wire.status == "firing" if wire.status else ends is None or ends > now,
         identity=identity,
-        episode=digest(identity, int(starts.timestamp())) if starts else "",
+        episode=f"{identity}@{int(starts.timestamp())}" if starts else "",
         summary=str(notes.get("summary") or notes.get("description") or ""),
     )
 

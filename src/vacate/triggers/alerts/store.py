@@ -16,7 +16,7 @@ from vacate.tasks import gather
 from vacate.text import name_some, printable
 from vacate.triggers import memory
 from vacate.triggers.alerts.clusters import Cluster
-from vacate.triggers.alerts.decide import FIRING, RELEASE, Change, decide, firing_of, firing_text
+from vacate.triggers.alerts.decide import FIRING, RELEASE, Change, decide, firing_of, firing_text, still_answered
 from vacate.triggers.alerts.naming import NodeIndex, host_of
 from vacate.triggers.alerts.payload import Alert
 from vacate.triggers.requests import request_body
@@ -24,7 +24,6 @@ from vacate.triggers.rule import AlertTrigger, MaintenanceRule, maintenance_name
 
 REMOTE_RULE = "vacate.dev/remote-rule"  # label, in place of RULE: the rule is in another cluster
 _FEW_NODES = 16  # up to here, getting each by name is cheaper than listing a large cluster
-_REMEMBERED = 64
 _TRIES = 8
 
 Code = Literal[
@@ -170,7 +169,7 @@ class Store:
             meta = {"resourceVersion": version, "annotations": {FIRING: firing_text(change.firing)}}
             await self._client.patch(MAINTENANCES, maintenance.name, {"metadata": meta})
             outcome = Outcome("Recorded", node.name)
-        await self._remember(node, change.firing)
+        await self._remember(node, alerts, change.firing)
         return outcome
 
     async def _create(self, node: Node, cause: str, firing: dict[str, str]) -> None:
@@ -184,12 +183,22 @@ class Store:
         )
         await self._client.create(MAINTENANCES, body)
 
-    async def _remember(self, node: Node, firing: dict[str, str]) -> None:
+    async def _remember(self, node: Node, alerts: list[Alert], firing: dict[str, str]) -> None:
         """After the Maintenance is stored, never before: what is remembered is not asked for again."""
-        known = memory.answered(node, self._key)
-        if new := [episode for episode in firing.values() if episode and episode not in known]:
-            episodes = (known + new)[-max(_REMEMBERED, len(new)) :]
-            await self._client.patch(NODES, node.name, memory.memory_patch(node, self._key, episodes))
+        current: Node | None = node
+        while current and current.uid == node.uid:  # each conflict is someone's progress, and the caller has a timeout
+            known = memory.answered(current, self._key)
+            if (episodes := still_answered(known, alerts, firing)) == known:
+                return
+            patch = memory.memory_patch(current, self._key, episodes)
+            patch["metadata"]["resourceVersion"] = current.metadata.resource_version
+            try:
+                await self._client.patch(NODES, node.name, patch)
+                return
+            except ApiError as error:
+                if error.code not in (404, 409):
+                    raise
+            current = await self._client.find(NODES, node.name)
 
     def _announce(self, code: Code, node: Node, action: str) -> Outcome:
         self._cluster.recorder.node(node.name, f"Maintenance{code}", printable(f"Rule {self._rule.name} {action}"))
