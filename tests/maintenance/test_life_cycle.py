@@ -10,10 +10,12 @@ from tests.support.maintenances import (
     until_status,
     until_waiting,
 )
-from vacate.drain.record import HELD_BY, holders
+from vacate.drain.nodes import hold
+from vacate.drain.record import HELD_BY, Holder, holders
 from vacate.kube.kinds import BUDGETS, NODES
 from vacate.maintenance.resources import MAINTENANCES, RETRY
 from vacate.sandbox import manifests as m
+from vacate.sandbox import stage
 
 
 def apps(pods):
@@ -243,3 +245,24 @@ async def test_a_node_comes_back_even_if_the_finalizer_was_removed_while_no_cont
     await start_controller(cluster, "--lease-duration=3s")
 
     assert HELD_BY not in (await until_schedulable(cluster, "a")).annotations
+
+
+async def test_a_stray_cordon_and_an_abandoned_surge_are_cleared(controlled):
+    cluster = controlled
+    await cluster.add_nodes("a", "b")
+    db = m.deployment("db", nodeSelector={"kubernetes.io/hostname": "a"})  # so its replacement never starts
+    await cluster.add(db, m.budget("db", minAvailable=1), running=1)
+    (original,) = await cluster.pods("a")
+    drain = await cluster.start("drain", "a", "--surge")
+    await drain.until_says("surging pod")
+    await drain.kill()
+    await start_controller(cluster)
+
+    await cluster.kubectl("uncordon", "a")
+    await hold(cluster.client, await cluster.node("b"), Holder(name="maintenance/gone/12345678"))
+
+    async def restored():
+        return [(pod.uid, pod.labels) for pod in await cluster.pods()] == [(original.uid, original.labels)]
+
+    await stage.until(restored, "the surge to be undone")
+    await until_schedulable(cluster, "b")

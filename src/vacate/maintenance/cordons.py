@@ -2,14 +2,12 @@
 
 from contextlib import suppress
 
-from vacate.drain.events import Reporter
 from vacate.drain.nodes import change_node
 from vacate.drain.record import hold_patch, is_held_by, release_patch
-from vacate.drain.surge import SURGED, undo_surges
 from vacate.durations import timestamp, utcnow
 from vacate.errors import NotFoundError, VacateError
 from vacate.kube.kinds import NODES
-from vacate.kube.objects import Node, node_of
+from vacate.kube.objects import Node
 from vacate.maintenance import freshness, metrics
 from vacate.maintenance.lifecycle import holder_of
 from vacate.maintenance.resources import Maintenance
@@ -60,5 +58,3 @@ async def give_back(world: World, name: str, holder: str, why: str) -> None:
             metrics.UNCORDONS.labels("succeeded").inc()
             rest = ", but it stays cordoned for others" if node.cordoned else ""
             recorder.node(name, "UncordonSucceeded", f"Gave the node back after {why}{rest}")
-        if not node.cordoned and any(SURGED in pod.labels for pod in world.pods.by(node_of, name)):
-            await undo_surges(client, name, Reporter(name, None))

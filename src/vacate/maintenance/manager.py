@@ -1,25 +1,19 @@
 """Runs admission, and a worker for each Maintenance, for one term as leader."""
 
 import asyncio
-import logging
 from contextlib import ExitStack
 
-from vacate.drain.record import HELD_BY, holders
 from vacate.drain.scene import Engine
 from vacate.drain.views import Views
-from vacate.errors import VacateError
 from vacate.kube.objects import Node
 from vacate.maintenance.admitter import Admitter
-from vacate.maintenance.cordons import give_back
 from vacate.maintenance.ledger import Entries, Ledger
-from vacate.maintenance.lifecycle import holder_name
 from vacate.maintenance.reporting import Reporting
 from vacate.maintenance.resources import Maintenance, node_name_of
+from vacate.maintenance.sweeper import Sweeper
 from vacate.maintenance.worker import Shop, Worker
 from vacate.maintenance.world import World
-from vacate.tasks import Wakeup, task_group
-
-log = logging.getLogger("vacate.maintenance")
+from vacate.tasks import task_group
 
 
 class Manager:
@@ -32,8 +26,7 @@ class Manager:
         self._reporting = Reporting(world, self._ledger, self._admitter, self._wake)
         engine = Engine(world.client, Views(world.client, world.nodes, world.pods, world.budgets))
         self._shop = Shop(world, engine, self._ledger, self._admitter, self._reporting)
-        self._suspects = {node.name for node in world.nodes.values() if HELD_BY in node.annotations}
-        self._sweep_due = Wakeup()
+        self._sweeper = Sweeper(world, self._ledger)
         # At once, so that the census misses no change.
         self._listening = ExitStack()
         self._listening.enter_context(world.nodes.listen(self._node_changed))
@@ -52,7 +45,7 @@ class Manager:
                     await asyncio.sleep(0)  # every worker joins the queue before the first admission
                     group.create_task(self._reporting.refresh_waits(), name="queue status")
                     group.create_task(self._reporting.refresh_pools(), name="pool status")
-                    group.create_task(self._sweep(), name="sweep")
+                    group.create_task(self._sweeper.run(), name="sweep")
                     await self._admitter.run()
                 finally:
                     self._group = None
@@ -93,9 +86,8 @@ class Manager:
         self._admitter.node_changed(old, new)
         if node := new or old:
             self._wake_on(node.name)
-        if new and self._strays(new):
-            self._suspects.add(new.name)
-            self._sweep_due.set()
+        if new:
+            self._sweeper.consider(new)
 
     def _ledger_changed(self, before: Entries, after: Entries) -> None:
         self._admitter.ledger_changed(before, after)
@@ -104,25 +96,3 @@ class Manager:
                 self._wake(uid)
             elif before.places.get(uid) != place:
                 self._start(place.name, uid)  # also for a place whose Maintenance has gone
-
-    def _strays(self, node: Node) -> list[str]:
-        """Holders that stand for no Maintenance: a deposed leader's cordon that landed late, or a lost ledger."""
-        named = [holder.name for holder in holders(node) if holder.name.startswith("maintenance/")]
-        if not named:
-            return []
-        known = {holder_name(item.name, item.uid) for item in self._world.maintenances.by(node_name_of, node.name)}
-        known |= {holder_name(place.name, uid) for uid, place in self._ledger.entries.places.items()}
-        return [name for name in named if name not in known]
-
-    async def _sweep(self) -> None:
-        while True:
-            while self._suspects:
-                name = self._suspects.pop()
-                try:
-                    for holder in self._strays(node) if (node := self._world.nodes.get(name)) else ():
-                        await give_back(self._world, name, holder, f"{holder}, which no longer exists")
-                except VacateError as error:
-                    log.warning("cannot give node %s back: %s", name, error)
-                    self._suspects.add(name)
-                    await asyncio.sleep(5)
-            await self._sweep_due.wait()

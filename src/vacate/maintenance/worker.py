@@ -143,7 +143,8 @@ class Worker:
             node=node,
             place=self._shop.ledger.entries.places.get(item.uid),
             now=utcnow(),
-            problem=problem_with(item.spec, node, world.settings),
+            # A step may relabel its node, which must not cut it short. Each action checks again as it starts.
+            problem=problem_with(item.spec, None if outcomes.has_started(item.status) else node, world.settings),
             queue_wait=self._shop.reporting.told.get(item.uid),
             node_busy_with=min(busy, default=self._shop.starting.get(name, "")),
             old_pods=tuple(sorted(restarted)),
