@@ -138,6 +138,9 @@ async def test_the_examples_with_a_real_alertmanager_and_two_clusters(controlled
         assert not (await home.node("disk-1")).cordoned
         await until_rule(home, "disk", active=0)
 
+        await east.client.delete(NODES, "spot-1")
+        await until_gone(east, "remote-spot.spot-1")
+
 
 async def test_a_standby_takes_a_cloud_event_over_tls_and_the_deadline_fits_grace(controlled, token_file, proxy):
     cluster = controlled

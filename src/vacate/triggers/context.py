@@ -20,7 +20,7 @@ _AT_ONCE = 8
 
 
 class Context:
-    """Given to a trigger's `async def run(context)`, which never returns.
+    """Given to a trigger's `async def run(context)`. One that returns is not run again for this spec.
 
     `rule` is fixed: when its spec changes the trigger is cancelled and run again, as it is after an error.
     With `dryRun`, `request`, `amend` and `withdraw` change nothing; a trigger guards its other writes itself.

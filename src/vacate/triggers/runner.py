@@ -9,6 +9,7 @@ from vacate.errors import VacateError
 from vacate.kube.mirror import Mirror
 from vacate.maintenance.world import World
 from vacate.tasks import Wakeup, stop, task_group
+from vacate.triggers.alerts.follower import withdraw_ended
 from vacate.triggers.conditions.scheduled import publish_drain_scheduled
 from vacate.triggers.context import Context
 from vacate.triggers.leftovers import remove_leftovers
@@ -34,6 +35,7 @@ async def run_rules(world: World) -> None:
     async with Mirror(world.client, RULES) as rules, task_group() as group:
         group.create_task(remove_leftovers(world, rules), name="leftovers of rules")
         group.create_task(publish_drain_scheduled(world), name="DrainScheduled")
+        group.create_task(withdraw_ended(world), name="ended alerts")
         running: dict[tuple[str, int], asyncio.Task[None]] = {}
         due = Wakeup()
         with rules.listen(due.set):
@@ -75,7 +77,7 @@ async def _keep_running(world: World, rule: MaintenanceRule, report: Report) -> 
         try:
             with context.listening():
                 await import_module(_MODULES[rule.spec.trigger.kinds[0]]).run(context)
-                await asyncio.Future()  # it has reported why it cannot work, and only a new spec changes that
+                await asyncio.Future()  # it has nothing more to do until the spec changes; the status goes on
         except Exception as error:
             if not isinstance(error, VacateError):
                 log.exception("rule %s failed", rule.name)

@@ -14,6 +14,7 @@ from vacate.triggers.memory import digest
 MAX_BYTES = 4 * 2**20
 MAX_ALERTS = 5000
 MAX_DEPTH = 32
+MAX_BRACKETS = 100_000  # millions of empty arrays fit in a body, and decoding them would stall the controller
 
 _HOLLOWTREES_TYPE = "prometheus.server.alert."  # followed by the alert's name
 _REQUIRED_ATTRIBUTES = ("specversion", "id", "source", "type")
@@ -78,6 +79,8 @@ def read_alerts(content_type: str, headers: Mapping[str, str], body: bytes, now:
 
 
 def _decode(body: bytes) -> Any:
+    if body.count(b"[") + body.count(b"{") > MAX_BRACKETS:
+        raise PayloadError(f"the JSON has over {MAX_BRACKETS} opening brackets: send fewer alerts at once", 413)
     too_deep = PayloadError(f"the JSON is nested more than {MAX_DEPTH} levels deep")
     try:
         value = msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"))
