@@ -172,6 +172,8 @@ def test_a_clusters_name_stays_inside_the_directory(tmp_path):
         (folder / "config").touch()
     (tmp_path / "config").touch()
     assert kubeconfig_of(str(root), "east") == root / "east" / "config"
+    (root / "north").touch()
+    assert kubeconfig_of(str(root), "north") == root / "north"
     for name in ("..", ".", "../outside", str(tmp_path), "east/deep", "east/", "..data", "east\0", "east\n", "x" * 999):
         with pytest.raises(UnknownClusterError, match="not a cluster's name"):
             kubeconfig_of(str(root), name)

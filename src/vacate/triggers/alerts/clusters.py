@@ -33,6 +33,8 @@ def kubeconfig_of(root: str, cluster: str) -> Path | None:
         )
     if not _NAME.fullmatch(cluster):
         raise UnknownClusterError(f"{cluster[:100]!r} is not a cluster's name: use letters, digits, '-', '_' and '.'")
+    if os.path.isfile(path := Path(root, cluster)):
+        return path  # a mounted Secret has a file for each key, and no folders
     if not os.path.lexists(path := Path(root, cluster, "config")):
         raise UnknownClusterError(f"cluster {cluster} is unknown: add {cluster}/config under --clusters-dir")
     return path
