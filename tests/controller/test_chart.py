@@ -117,7 +117,7 @@ async def test_the_installed_controller_drains_the_node_that_its_leader_runs_on(
     )
     # A simulated pod stays until this test has ended its process, as a kubelet would have it.
     values = values_file(cluster, {"podAnnotations": manifests.behaviour(stop_after="never")})
-    installed = await helm(cluster, "install", "own", CHART, "-n", namespace, "-f", values)
+    installed = await helm(cluster, "install", "own", CHART, "--skip-crds", "-n", namespace, "-f", values)
     try:
         assert installed.status == 0, installed.err
         await stage.until_running(client, 2, namespace)

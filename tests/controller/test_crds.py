@@ -73,6 +73,7 @@ ACCEPTED = [
 ]
 
 
+@pytest.mark.modern
 async def test_the_schemas_refuse_what_is_bad_and_accept_what_is_just_good(controlled):
     for case, (body, expected) in REFUSED.items():
         with pytest.raises(ApiError) as refusal:
@@ -98,6 +99,7 @@ async def test_defaults_are_those_of_the_types_and_stay_out_of_templates_and_sta
     assert (stored["spec"]["maxNodes"], stored["spec"]["template"]) == ("20%", {"drain": {"force": True}})
 
 
+@pytest.mark.modern
 async def test_the_node_cannot_change_but_the_rest_can(controlled):
     await request(controlled, "x", "a")
     with pytest.raises(ApiError, match="nodeName is immutable"):
@@ -127,6 +129,7 @@ async def test_objects_stored_by_the_first_release_keep_every_field(controlled):
         assert holds(written_back, {"spec": old["spec"], "status": old["status"]})
 
 
+@pytest.mark.modern
 async def test_kubectl_shows_columns_explains_fields_and_refuses_a_typo(controlled, tmp_path):
     await request(controlled, "firmware", "worker-1", requestor="hardware")
     status = {"phase": "Pending", "waitingFor": "pool gpu is full"}
