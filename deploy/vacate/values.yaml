@@ -15,7 +15,8 @@ config: {}
 alerts:
   # A Secret whose key `token` is the bearer token that Alertmanager sends. Without it, no alert is accepted.
   tokenSecret: ""
-  # A Secret with one kubeconfig for each further cluster that alerts may name.
+  # A Secret of kubeconfigs, each under the name by which alerts call its cluster. The key `config` is for
+  # alerts that name none.
   clustersSecret: ""
 
 tls:
