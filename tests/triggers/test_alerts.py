@@ -62,10 +62,10 @@ def alert(instance, status="firing", day=1, **labels):
     return {"status": status, "labels": labels, "startsAt": f"2020-01-0{day}T00:00:00Z"}
 
 
-async def post(url, body, headers=None, token=TOKEN, tls=True):
+async def post(url, body, headers=None, token=TOKEN, tls=True, path="/v1/alerts"):
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"} | (headers or {})
     data = json.dumps(body) if isinstance(body, list | dict) else body
-    async with aiohttp.request("POST", f"{url}/v1/alerts", data=data, headers=headers, ssl=tls) as reply:
+    async with aiohttp.request("POST", url + path, data=data, headers=headers, ssl=tls) as reply:
         return reply.status, await reply.json()
 
 
@@ -201,13 +201,21 @@ async def test_repeats_groups_and_resolutions_on_two_replicas(controlled, token_
         assert await send(two, alert("a:9100", day=2)) == ["Requested"]
 
 
+async def test_a_rule_says_when_alerts_are_off(controlled):
+    await add_rule(controlled, "r", DISK)
+    controller = await start_controller(controlled)
+    assert "--alert-token-file" in await until_rule(controlled, "r", "AlertsOff")
+    assert (await post(controller.url, []))[0] == 404
+
+
 async def test_dry_run_and_the_breaker(controlled, token_file):
     cluster = controlled
     await cluster.add_nodes(*(f"many-{n}" for n in range(10)))
     await add_rule(cluster, "r", DISK, dryRun=True)
     controller = await start_controller(cluster, "--alert-token-file", token_file)
     url = controller.url
-    assert await send(url, alert("many-0")) == ["DryRun"]
+    for path in ("/v1/alerts", "/api/v1/alerts", "/api/v2/alerts"):
+        assert await send(url, alert("many-0"), path=path) == ["DryRun"]
     await until_rule(cluster, "r", would_request="many-0", last_action="would ask for many-0: alert Disk")
     await until_event(cluster, "many-0", "MaintenanceDryRun")
 

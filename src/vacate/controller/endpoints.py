@@ -36,7 +36,7 @@ def serving_tls(certificate: str, key: str) -> ssl.SSLContext | None:
 
 @asynccontextmanager
 async def serve(
-    address: tuple[str, int], tls: ssl.SSLContext | None, why_not_ready: Callable[[], str], alerts: Handler | None
+    address: tuple[str, int], tls: ssl.SSLContext | None, why_not_ready: Callable[[], str], alerts: Handler
 ) -> AsyncIterator[int]:
     """Yield the port."""
 
@@ -50,12 +50,10 @@ async def serve(
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    async def no_alerts(_: web.Request) -> web.Response:
-        return web.Response(status=404, text="alerts are off: start the controller with --alert-token-file\n")
-
     app = web.Application()
     app.add_routes([web.get("/healthz", health), web.get("/readyz", readiness), web.get("/metrics", metrics)])
-    app.add_routes([web.post("/v1/alerts", alerts or no_alerts)])
+    # The last two are where Prometheus posts when it takes us for an Alertmanager.
+    app.add_routes(web.post(path, alerts) for path in ("/v1/alerts", "/api/v1/alerts", "/api/v2/alerts"))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
     await runner.setup()
     try:

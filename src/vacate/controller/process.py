@@ -22,6 +22,7 @@ from vacate.maintenance.manager import Manager
 from vacate.maintenance.settings import NAMESPACE, Settings
 from vacate.maintenance.world import World, open_world
 from vacate.tasks import task_group
+from vacate.triggers.alerts import receiver
 from vacate.triggers.runner import run_rules
 
 log = logging.getLogger("vacate.controller")
@@ -55,12 +56,8 @@ class Controller:
             # The Lease has connections of its own, so that a busy drain cannot delay its renewal.
             lease_client = await stack.enter_async_context(Client(launch.connection))
             await _require_installation(lease_client, launch.namespace)
-            alerts = None
-            if launch.alert_token_file:
-                from vacate.triggers.alerts import receiver
-
-                opening = receiver(launch.connection, launch.alert_token_file, launch.clusters_dir)
-                alerts = await stack.enter_async_context(opening)
+            opening = receiver(launch.connection, launch.alert_token_file, launch.clusters_dir)
+            alerts = await stack.enter_async_context(opening)
             self._election = election = Election(lease_client, launch.namespace, identity, launch.lease_seconds)
             LEADER.set_function(lambda: election.leading)
             self._starting = ""
@@ -96,6 +93,7 @@ class Controller:
 
     async def _work(self, world: World) -> None:
         self._starting, self._world = "", world
+        world.receives_alerts = bool(self._launch.alert_token_file)
         log.info("leading", extra={"fields": {"nodes": len(world.nodes), "maintenances": len(world.maintenances)}})
         async with task_group() as group:
             group.create_task(world.recorder.run(), name="events")

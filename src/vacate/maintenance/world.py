@@ -27,6 +27,7 @@ class World:
     budgets: Mirror[Budget]
     maintenances: Mirror[Maintenance]
     pools: Mirror[MaintenancePool]
+    receives_alerts: bool = False
     supplied: dict[str, tuple[Pool, ...]] = field(default_factory=dict)
     admission_due: Wakeup = field(default_factory=Wakeup)
 

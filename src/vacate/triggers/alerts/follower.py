@@ -15,6 +15,8 @@ _RETRY_SECONDS = 2.0
 
 async def run(context: Context) -> None:
     context.check_template()
+    if not context.world.receives_alerts:
+        context.problem("AlertsOff", "no alert can arrive: start the controller with --alert-token-file")
 
 
 def why_ended(maintenance: Maintenance) -> str:
