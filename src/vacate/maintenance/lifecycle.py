@@ -279,7 +279,7 @@ class _Decider:
             return self._move("run", status, f"step {entry.action} to end", step=index)
         if entry.state == "Checking":
             if not step.until:  # it has been edited out
-                return self._move("rest", outcomes.with_step(status, index, state="Done"), "its next step")
+                return self._move("rest", outcomes.with_step(status, index, state="Done"), "the next step to begin")
             return self._move("check", status, f"{step.until.action} to pass after {entry.action}", step=index)
         assert self.node is not None
         rebooted = self.node.boot_id != entry.boot_id
@@ -288,7 +288,9 @@ class _Decider:
         if not (rebooted and self.node.ready) and (limit is None or self.now < limit):
             return self._move("rest", status, waiting, limit)
         error = "" if rebooted and self.node.ready else f"waited {step.timeout} in vain for {waiting}"
-        return self._move("rest", outcomes.action_ended(self.item, status, index, error, self.now), "its next step")
+        return self._move(
+            "rest", outcomes.action_ended(self.item, status, index, error, self.now), "the next step to begin"
+        )
 
 
 def with_conditions(move: Move, situation: Situation) -> Status:

@@ -232,7 +232,7 @@ class Worker:
             ended = outcomes.action_ended if move.act == "run" else outcomes.check_ended
             status = ended(item, move.status, move.step, error, now)
         self._ended = with_conditions(
-            Move("rest", replace(status, waiting_for=error[:1000] or "its next move")), situation
+            Move("rest", replace(status, waiting_for=error[:1000] or "the next phase to begin")), situation
         )
 
     def _forget_task(self) -> None:
