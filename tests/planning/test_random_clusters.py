@@ -14,7 +14,6 @@ from tests.planning import scenes
 from tests.planning.scenes import HOST, ZONE
 from vacate import DrainError, DrainOptions
 from vacate.kube import kinds
-from vacate.planning.snapshot import VOLUMES
 from vacate.sandbox import manifests as m
 from vacate.sandbox.stage import until, until_running
 from vacate.tasks import stop
@@ -82,17 +81,19 @@ async def add_zonal_volume(cluster):
     where = {"required": scenes.node_terms(ZONE, "In", "x")}
     volume = shared | {"capacity": size, "local": {"path": "/data"}, "nodeAffinity": where}
     await cluster.add_global(m.manifest("v1", "PersistentVolume", cluster.namespace, spec=volume))
-
-    async def reaches(phase, kind, *place):
-        async def reached():
-            return (await cluster.raw(kind, *place))["status"]["phase"] == phase
-
-        await until(reached, f"the volume to be {phase}")
-
-    await reaches("Available", VOLUMES, cluster.namespace)  # or the binder misses it, and sleeps for 15 seconds
     claim = shared | {"resources": {"requests": size}, "volumeName": cluster.namespace}
     await cluster.add(m.manifest("v1", "PersistentVolumeClaim", "zonal", spec=claim))
-    await reaches("Bound", kinds.VOLUME_CLAIMS, "zonal", cluster.namespace)
+
+    async def bound():
+        if (await cluster.raw(kinds.VOLUME_CLAIMS, "zonal", cluster.namespace))["status"]["phase"] == "Bound":
+            return True
+        # After a write conflict, the binder sleeps for 15 seconds unless the claim changes.
+        nudge = {"metadata": {"annotations": {"nudged": str(time.monotonic())}}}
+        await cluster.client.patch(kinds.VOLUME_CLAIMS, "zonal", nudge, cluster.namespace)
+        await asyncio.sleep(0.3)
+        return False
+
+    await until(bound, "the claim to be bound")
 
 
 async def add_workload(cluster, rng, app):
@@ -121,10 +122,11 @@ async def build(cluster, rng):
     await add_zonal_volume(cluster)
     apps = [f"app{number}" for number in range(rng.randint(1, 3))]
     running = sum([await add_workload(cluster, rng, app) for app in apps])
+    # A pod's change wakes only one of its budgets, so no pod may change under overlapping ones.
+    await until_running(cluster.client, running, cluster.namespace)
     await cluster.add(*(budget for app in apps for budget in random_budgets(rng, app)), running=running)
     elsewhere = [pod for pod in await cluster.pods() if pod.spec.node_name != "n0"]
     budgets = await cluster.client.list(kinds.BUDGETS, cluster.namespace)
-    # A pod's change wakes only one of its budgets, so the counts of overlapping ones would never settle.
     if rng.random() < 0.2 and elsewhere and sum(budget.selects(elsewhere[0]) for budget in budgets) < 2:
         sick = {"metadata": {"annotations": m.behaviour(ready="false")}}
         await cluster.client.patch(kinds.PODS, elsewhere[0].name, sick, cluster.namespace)
