@@ -29,7 +29,7 @@ from vacate.sandbox.plane import Sandbox
 from vacate.sandbox.stage import until, until_running
 from vacate.tasks import stop, task_group
 
-FAULTS = int(os.environ.get("VACATE_CHAOS_FAULTS", "7"))
+FAULTS = int(os.environ.get("VACATE_CHAOS_FAULTS", "8"))
 SEED = int(os.environ.get("VACATE_CHAOS_SEED", "1"))
 
 NODES = [f"n{index:02}" for index in range(30)]
@@ -49,6 +49,7 @@ BUDGETS = {
 }
 PODS = 28
 OPEN_REQUESTS = 20
+_CORDON, _UNCORDON = b'"unschedulable":true', b'"unschedulable":null'
 WORK = {
     "hold": {},
     "cordon only": {"drain": {"enabled": False}},
@@ -93,7 +94,7 @@ class Users:
 
     async def _act(self, unfinished):
         rng = self._rng
-        if unfinished and rng.random() < 0.3:
+        if unfinished and rng.random() < 0.2:
             begun = [item for item in unfinished if item.status.phase not in (None, "Pending")]
             await self._delete(rng.choice(begun if begun and rng.random() < 0.5 else unfinished), "cancelled")
         if len(self.open) < OPEN_REQUESTS:
@@ -161,8 +162,10 @@ class Havoc:
 
     async def run(self, count):
         """Every kind comes once before any comes twice."""
-        kinds = [self.kill, self.freeze, self.restart_api, self.drop, self.delay, self.lose_replies, self.cut_watches]
-        plan = self._rng.sample(kinds, len(kinds)) + self._rng.choices(kinds, (4, 3, 1, 5, 5, 6, 3), k=count)
+        weights = {self.kill: 4, self.freeze: 3, self.restart_api: 1, self.cut_watches: 2}
+        weights |= {self.drop: 5, self.delay: 4, self.delay_cordons: 3, self.lose_replies: 6}
+        kinds = list(weights)
+        plan = self._rng.sample(kinds, len(kinds)) + self._rng.choices(kinds, list(weights.values()), k=count)
         for fault in plan[:count]:
             await fault()
             self.done[fault.__name__] += 1
@@ -190,11 +193,13 @@ class Havoc:
     @asynccontextmanager
     async def _held_write(self):
         """Hold one write of the leader's inside the proxy. It reaches the server when the block ends, or never."""
-        caught, skip = asyncio.get_running_loop().create_future(), self._rng.randrange(6)
+        # These writes are few among the rest, and the ones that a budget rests on.
+        target = self._rng.choice([_CORDON, _UNCORDON, b"vacate-ledger", b""])
+        caught, skip = asyncio.get_running_loop().create_future(), self._rng.randrange(3)
         seen, release = itertools.count(), asyncio.Event()
 
         async def fault(call):
-            if _is_work(call) and next(seen) == skip:
+            if _is_work(call) and target in call.body and next(seen) == skip:
                 caught.set_result(call)
                 await release.wait()
 
@@ -253,6 +258,20 @@ class Havoc:
 
     async def delay(self):
         await self._spoil(lambda _, rng: asyncio.sleep(rng.uniform(0.1, 2)))
+
+    async def delay_cordons(self):
+        """While a cordon is on its way, only the ledger says that its place is taken."""
+        wanted, delayed, enough = self._rng.randint(4, 6), itertools.count(1), asyncio.Event()
+
+        async def fault(call):
+            if _CORDON in call.body and not (await self._cluster.node(call.path.rpartition("/")[2])).cordoned:
+                if next(delayed) == wanted:
+                    enough.set()
+                await asyncio.sleep(2)
+
+        self._proxy.fault = fault
+        await asyncio.wait_for(enough.wait(), 120)
+        self._proxy.fault = None
 
     async def lose_replies(self):
         await self._spoil(lambda call, _: call.lose_reply())
