@@ -142,6 +142,8 @@ SURGE_CASES = {
         Scene(*(m.node(name, {ZONE: "x"}) for name in "ab")).run("web", "a", affinity=shunning("web", ZONE)),
         "NoRoom!",
     ),
+    "room for a sibling's replacement alone": (room_for(1).run("web", "aaa", containers=ONE_CPU), "NoRoom"),
+    "room for none": (room_for(0).run("web", "aaa", containers=ONE_CPU), "NoRoom!"),
     "a quota with one place": (single().quota({"pods": "2"}, {"pods": "1"}), ""),
     "a full quota": (single().quota({"pods": "1"}, {"pods": "1"}), "QuotaFull"),
     "of requests": (single(containers=ONE_CPU).quota({"requests.cpu": "1500m"}, {"requests.cpu": "1"}), "QuotaFull"),

@@ -124,8 +124,14 @@ class _Rehearsal:
 
     def _surges(self, move: Move) -> bool:
         outcome = self._outcome
-        undecided = move not in outcome.surged and move not in outcome.cannot_surge
-        if undecided and needs_surge(move.pod, move.budgets, self._ready[move.workload] - 1):
+        needed = needs_surge(move.pod, move.budgets, self._ready[move.workload] - 1)
+        if move in outcome.surged:
+            if not needed and move not in self._replaced:
+                # A sibling's replacement has become Ready, so the drain stops waiting for this pod's own.
+                outcome.surged.remove(move)
+                self._pending.remove(move)
+                del self._turn[move.workload]
+        elif needed and move not in outcome.cannot_surge:
             if obstacle := self._survey.surge_obstacle(move):
                 outcome.cannot_surge[move] = obstacle
             else:
