@@ -8,7 +8,7 @@ from vacate.drain.budgets import explain, is_stale, sync_failure
 from vacate.drain.events import Wait
 from vacate.drain.scene import Leaver, Scene, Turn
 from vacate.drain.surge import SURGED, start_surge, surge_record
-from vacate.drain.workloads import WorkloadId, is_deployment, is_replicated, workload_of
+from vacate.drain.workloads import WorkloadId, is_deployment, is_replicated, needs_surge, workload_of
 from vacate.errors import ForbiddenError
 from vacate.kube.kinds import WORKLOADS
 from vacate.kube.mirror import Mirror
@@ -101,10 +101,8 @@ class _Move:
         """Surge if the pod needs it and may, and return once it can go. False if it does not surge."""
         scene, leaver = self._scene, self._leaver
         budgets = scene.budgets_of(leaver.pod)
-        if not leaver.pod.healthy or len(budgets) > 1:
-            return False
-        for_budget = bool(budgets) and await self._has_none_to_spare(budgets[0])
-        if not (for_budget or self._is_last_ready()):
+        for_budget = len(budgets) == 1 and await self._has_none_to_spare(budgets[0])
+        if not needs_surge(leaver.pod, budgets, sum(pod.ready for pod in self._others()), none_to_spare=for_budget):
             return False
         siblings = self._siblings()
         if obstacle := await start_surge(scene.engine.client, leaver.pod, self._workload, siblings, budgets):

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from vacate.drain.budgets import never_allows
 from vacate.kube.objects import Budget, Pod, Service, VolumeClaim, Workload
 
 TEMPLATE_HASH = "pod-template-hash"
@@ -39,11 +38,14 @@ def is_deployment(workload: WorkloadId | None) -> bool:
     return workload is not None and (workload.api_version, workload.kind) == ("apps/v1", "Deployment")
 
 
-def needs_surge(pod: Pod, budgets: Sequence[Budget], other_ready_pods: int) -> bool:
-    """`budgets` are the pod's own; `other_ready_pods` counts those of its workload that stay for now."""
+def needs_surge(pod: Pod, budgets: Sequence[Budget], other_ready_pods: int, *, none_to_spare: bool) -> bool:
+    """`budgets` are the pod's own; `other_ready_pods` counts those of its workload that stay for now.
+
+    `none_to_spare` is whether its budget demands every pod. In a settled cluster, `never_allows` tells.
+    """
     if not (pod.healthy and is_deployment(workload_of(pod))) or len(budgets) > 1:
         return False
-    return other_ready_pods == 0 or any(map(never_allows, budgets))
+    return none_to_spare or other_ready_pods == 0
 
 
 def surge_obstacle(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from vacate.drain.budgets import is_stale, sync_failure
+from vacate.drain.budgets import is_stale, never_allows, sync_failure
 from vacate.drain.workloads import WorkloadId, is_replicated, needs_surge
 from vacate.kube.objects import Budget
 from vacate.planning.moves import Move, Survey
@@ -124,7 +124,8 @@ class _Rehearsal:
 
     def _surges(self, move: Move) -> bool:
         outcome = self._outcome
-        needed = needs_surge(move.pod, move.budgets, self._ready[move.workload] - 1)
+        tight = any(map(never_allows, move.budgets))
+        needed = needs_surge(move.pod, move.budgets, self._ready[move.workload] - 1, none_to_spare=tight)
         if move in outcome.surged:
             if not needed and move not in self._replaced:
                 # A sibling's replacement has become Ready, so the drain stops waiting for this pod's own.
