@@ -157,7 +157,7 @@ def test_random_queues_never_overfill_a_pool_and_leave_nobody_waiting_who_fits(s
     census, held = Census(pools, {}, nodes.values()), set()
 
     def fits(name):
-        """The design's table, written out anew."""
+        """The table in docs/pools.md, written out anew."""
         own = nodes[name]
         for key in [*own.labels] or [None]:
             peers = [n for n in nodes.values() if (key in n.labels if key else not n.labels)]

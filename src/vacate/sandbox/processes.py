@@ -41,6 +41,9 @@ class Processes:
                 start_new_session=True,  # Ctrl-C is for the command in front
             )
         (self._folder / f"{name}.pid").write_text(str(process.pid))
+        # For a moment after exec a process has no command line, and `pid` would take it for dead.
+        while process.poll() is None and not self.pid(name):
+            time.sleep(0.001)
         threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
 
     def pid(self, name: str) -> int | None:
