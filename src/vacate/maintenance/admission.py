@@ -74,10 +74,12 @@ def admit(
     for request in requests:
         if request.has_deadline or request.standing == "held":
             return Decision(request, None, waits, {})
-        case = (request.pools, request.standing, *(request.labels.get(key) for key in keys))
-        if case not in known:
-            known[case] = request_wait(request, pools, now)
-        if (wait := known[case]) is None:
+        case = (request.pools, request.standing, tuple(map(request.labels.get, keys)) if keys else ())
+        try:
+            wait = known[case]
+        except KeyError:
+            wait = known[case] = request_wait(request, pools, now)
+        if wait is None:
             fitting.append(request)
         elif wait.until:
             position = ahead[request.pools] = ahead.get(request.pools, -1) + 1

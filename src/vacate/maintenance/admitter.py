@@ -1,10 +1,8 @@
 """Runs admission: keeps the queue, asks `admit` whenever something changes, and commits to the ledger."""
 
-import itertools
 import logging
 import time
 from collections.abc import Callable
-from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -15,13 +13,14 @@ from vacate.errors import NotFoundError, VacateError
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node, namespace_of, node_of
 from vacate.maintenance import freshness
-from vacate.maintenance.admission import Decision, PoolState, Request, Standing, Wait, admit
+from vacate.maintenance.admission import Decision, PoolState, Request, Wait, admit
 from vacate.maintenance.calls import Call
 from vacate.maintenance.census import Census
 from vacate.maintenance.gates import Gates
 from vacate.maintenance.ledger import Entries, History, Ledger, Place
 from vacate.maintenance.pools import read_pool
-from vacate.maintenance.resources import OWN_POOLS, RULE, Maintenance, MaintenancePool
+from vacate.maintenance.queue import Queue
+from vacate.maintenance.resources import Maintenance, MaintenancePool
 from vacate.maintenance.world import World
 from vacate.tasks import gather
 
@@ -35,28 +34,21 @@ class Admitter:
     def __init__(self, world: World, ledger: Ledger, on_pass: Callable[[], None]) -> None:
         self._world, self._ledger, self._on_pass = world, ledger, on_pass
         self._gates = Gates(world)
-        self._arrivals = itertools.count()
-        self._order: dict[str, tuple[int, datetime, int]] = {}
         self._census = self._count()
         self._pools_changed = False
         self._probed = {node.name for node in world.nodes.values() if freshness.has_probe(node)}
         self._misses = 0
         self._setbacks: dict[str, tuple[float, Wait]] = {}  # requests whose admission failed, and when to try again
-        self.queue: dict[str, Maintenance] = {}  # these two are keyed by UID
-        self.waits: dict[str, Wait] = {}
+        self.queue = Queue(world.nodes)
+        self.waits: dict[str, Wait] = {}  # by UID
+        self.busy_at = 0.0  # when a node last started or returned, on the monotonic clock
 
     def enqueue(self, item: Maintenance) -> None:
-        known, self.queue[item.uid] = self.queue.get(item.uid), item
-        if not known or (known.spec, known.annotations, known.labels) != (item.spec, item.annotations, item.labels):
-            # Creation times are in whole seconds, so the order of arrival breaks ties.
-            arrival = self._order[item.uid][2] if known else next(self._arrivals)
-            self._order[item.uid] = (-item.spec.priority, item.metadata.creation_timestamp or utcnow(), arrival)
+        if self.queue.put(item):
             self._world.admission_due.set()
 
     def dequeue(self, uid: str) -> None:
-        if self.queue.pop(uid, None):
-            del self._order[uid]
-            self._setbacks.pop(uid, None)
+        if self.queue.remove(uid):
             self._world.admission_due.set()
 
     async def free(self, uid: str, *, keep_cordon: bool = False) -> None:
@@ -72,7 +64,9 @@ class Admitter:
         for node in before.held ^ after.held:
             for name in self.census.counted_in(node):
                 self._gates.void(self.census.pools[name])
+        self.queue.ledger_changed(before, after)
         if before.places != after.places:
+            self.busy_at = time.monotonic()
             self._world.admission_due.set()
 
     @property
@@ -87,7 +81,8 @@ class Admitter:
         return Census(pools, world.supplied, world.nodes.values())
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
-        if self._census.node_changed(old, new):
+        if self._census.node_changed(old, new) and (node := new or old):
+            self.queue.node_changed(node.name)
             self._world.admission_due.set()
 
     def pool_changed(self, old: MaintenancePool | None, new: MaintenancePool | None) -> None:
@@ -108,7 +103,8 @@ class Admitter:
     async def _pass(self) -> float | None:
         """Admit or cordon at most one. Return how long to wait before the next pass, at most."""
         decision, now = self._decide(self._ledger.entries), utcnow()
-        uid = decision.admitted.uid if decision.admitted else next(filter(self._wants_cordon, decision.waits), "")
+        early = (uid for uid in self.queue.immediate if uid in decision.waits and self._wants_cordon(uid))
+        uid = decision.admitted.uid if decision.admitted else next(early, "")
         if uid:
             try:
                 await (self._admit(decision.admitted) if decision.admitted else self._cordon_early(uid))
@@ -119,7 +115,7 @@ class Admitter:
         self.waits = decision.waits
         for name, request in decision.gates_due.items():
             if node := self._world.nodes.get(request.node):
-                call = Call(node, self.queue[request.uid], f"gate/{time.time_ns()}")
+                call = Call(node, self.queue.items[request.uid], f"gate/{time.time_ns()}")
                 self._gates.ask(self.census.pools[name], call)
         await self._remove_probes()
         soonest = min((wait.until for wait in decision.waits.values() if wait.until), default=None)
@@ -128,11 +124,10 @@ class Admitter:
         return max(0.001, min(pauses)) if pauses else None
 
     def _wants_cordon(self, uid: str) -> bool:
-        wanted = self.queue[uid].spec.cordon == "Immediately" and uid not in self._setbacks
-        return wanted and uid not in self._ledger.entries.places
+        return uid not in self._setbacks and uid not in self._ledger.entries.places
 
     def _place(self, uid: str, *, admitted: bool) -> Place | None:
-        item = self.queue.get(uid)
+        item = self.queue.items.get(uid)
         node = item and self._world.nodes.get(item.spec.node_name)
         return Place(item.name, node.name, node.uid, admitted, item.status.attempts) if item and node else None
 
@@ -161,7 +156,7 @@ class Admitter:
             chosen, place = decision.admitted, self._place(request.uid, admitted=True)
             if not (chosen and place and (chosen.uid, chosen.standing) == (request.uid, request.standing)):
                 return None
-            passed = {uid: n for uid, n in entries.passed_over.items() if uid in self.queue and uid != chosen.uid}
+            passed = {uid: n for uid, n in entries.passed_over.items() if uid in self.queue.items and uid != chosen.uid}
             if decision.passed_over:
                 passed[decision.passed_over.uid] = decision.passed_over.passed_over + 1
             entries = entries.with_place(chosen.uid, place, self.census.counted_in(chosen.node), utcnow())
@@ -184,31 +179,12 @@ class Admitter:
                 log.warning("cannot tidy node %s: %s", name, error)
 
     def _decide(self, entries: Entries) -> Decision:
-        census, nodes, held = self.census, self._world.nodes, entries.held
-        early = {place.node for place in entries.places.values()}
-        requests, waits, moment = [], {}, time.monotonic()
+        census, moment = self.census, time.monotonic()
         self._setbacks = {uid: setback for uid, setback in self._setbacks.items() if moment < setback[0]}
-        for uid in sorted(self._order, key=self._order.__getitem__):
-            item = self.queue[uid]
-            name = item.spec.node_name
-            if not (node := nodes.get(name)) or ((place := entries.places.get(uid)) and place.admitted):
-                continue
-            rule = item.labels.get(RULE, "") if OWN_POOLS in item.annotations else ""
-            if uid in self._setbacks:
-                waits[uid] = self._setbacks[uid][1]
-            elif rule and rule not in census.supplied:
-                waits[uid] = Wait("PoolsUnknown", f"rule {rule} to supply its pools")
-            else:
-                standing: Standing = "schedulable"
-                if name in held:
-                    standing = "held"
-                elif name in census.not_ready:
-                    standing = "notReady"
-                elif name in census.cordoned or name in early:
-                    standing = "cordoned"
-                pools, passed = census.must_fit(name, rule), entries.passed_over.get(uid, 0)
-                deadline = item.spec.deadline is not None
-                requests.append(Request(uid, name, standing, pools, node.labels, item.spec.priority, deadline, passed))
+        requests, waits = self.queue.requests(census, entries)
+        if self._setbacks:
+            requests = [request for request in requests if request.uid not in self._setbacks]
+            waits |= {uid: wait for uid, (_, wait) in self._setbacks.items() if uid in self.queue.items}
         decision = admit(requests, self.pool_states(entries), utcnow(), self._has_room)
         decision.waits.update(waits)
         return decision

@@ -5,7 +5,7 @@ import logging
 import secrets
 
 from vacate.durations import timestamp, utcnow
-from vacate.errors import VacateError
+from vacate.errors import ApiError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.kinds import Kind
 from vacate.kube.objects import Object
@@ -48,4 +48,5 @@ class Recorder:
             try:
                 await self._client.create(EVENTS, event, namespace)
             except VacateError as error:
-                log.warning("cannot record an event: %s", error)
+                if not (isinstance(error, ApiError) and error.code == 409):  # else only the first reply was lost
+                    log.warning("cannot record an event: %s", error)

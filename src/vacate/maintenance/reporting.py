@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import Counter
 from collections.abc import Callable
 from typing import get_args
@@ -14,7 +15,7 @@ from vacate.maintenance import metrics
 from vacate.maintenance.admission import Wait
 from vacate.maintenance.admitter import Admitter
 from vacate.maintenance.ledger import Ledger
-from vacate.maintenance.resources import OWN_POOLS, POOLS, RULE, Phase, PoolStatus, with_condition
+from vacate.maintenance.resources import POOLS, Phase, PoolStatus, with_condition
 from vacate.maintenance.statuses import write_status
 from vacate.maintenance.world import World
 from vacate.tasks import Wakeup
@@ -44,7 +45,7 @@ class Reporting:
     def admission_passed(self) -> None:
         """A newcomer learns its wait at once; the others catch up in the background."""
         waits = self._admitter.waits
-        for uid in self.told.keys() - self._admitter.queue.keys():
+        for uid in self.told.keys() - self._admitter.queue.items.keys():
             del self.told[uid]
         for uid in waits.keys() - self.told.keys():
             self.told[uid] = waits[uid]
@@ -60,7 +61,9 @@ class Reporting:
                 if (wait := self._admitter.waits.get(uid)) and self.told.get(uid, wait) != wait:
                     self.told[uid] = wait
                     self._wake(uid)
-                    await asyncio.sleep(1 / _REFRESHES_A_SECOND)
+                    # While nodes come and go in quick succession, a sentence is outdated as soon as written.
+                    busy = time.monotonic() < self._admitter.busy_at + _SETTLE_SECONDS
+                    await asyncio.sleep(_SETTLE_SECONDS if busy else 1 / _REFRESHES_A_SECOND)
 
     async def refresh_pools(self) -> None:
         metrics.OLDEST_QUEUED.set_function(self._oldest_queued)
@@ -78,18 +81,13 @@ class Reporting:
             metrics.clear_gauges()
 
     def _oldest_queued(self) -> float:
-        created = (item.metadata.creation_timestamp for item in self._admitter.queue.values())
+        created = (item.metadata.creation_timestamp for item in self._admitter.queue.items.values())
         return (utcnow() - min(filter(None, created), default=utcnow())).total_seconds()
 
     def _summaries(self) -> list[PoolSummary]:
         admitter = self._admitter
-        queued = Counter(
-            name
-            for item in admitter.queue.values()
-            for name in admitter.census.must_fit(
-                item.spec.node_name, item.labels.get(RULE, "") if OWN_POOLS in item.annotations else ""
-            )
-        )
+        requests, _ = admitter.queue.requests(admitter.census, self._ledger.entries)
+        queued = Counter(name for request in requests for name in request.pools)
         return [
             PoolSummary(
                 name, s.size, s.limit, len(s.held), len(s.unavailable), queued[name], s.pool.paused, s.pool.problem
