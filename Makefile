@@ -46,6 +46,7 @@ bench: $(READY)
 	"$(BIN)/python" -m benchmarks.drain
 	"$(BIN)/python" -m benchmarks.plan
 	"$(BIN)/python" -m benchmarks.roll
+	"$(BIN)/python" -m benchmarks.roll --budget 1
 	"$(BIN)/python" -m benchmarks.controller
 
 soak: $(READY)

@@ -1,6 +1,6 @@
 """`vacate roll` beside a `kubectl drain; command; kubectl uncordon` loop: time and pod moves.
 
-python -m benchmarks.roll [--quick]
+python -m benchmarks.roll [--quick] [--budget 1]
 """
 
 import argparse
@@ -16,7 +16,7 @@ from vacate.sandbox.plane import Sandbox
 from vacate.sandbox.stage import create, until_running
 
 NAMESPACE = "default"
-START, STOP, BUDGET = "1s", "500ms", "20%"
+START, STOP = "1s", "500ms"
 # $0 is kubectl, $1 how many at a time, $2 the command's seconds.
 LOOP = """
 "$0" get nodes -l pool=old -o name | xargs -P "$1" -n 1 sh -ec '
@@ -30,6 +30,7 @@ class Size:
     deployments: int
     replicas: int
     command_seconds: str
+    budget: int | str
 
     @property
     def pods(self) -> int:
@@ -42,7 +43,7 @@ async def roll_once(size: Size, tool: str, at_a_time: int) -> tuple[Measurement,
         await create(client, *(m.node(f"node-{n:02}", {"pool": "old"}) for n in range(size.nodes)))
         for app in (f"app-{n}" for n in range(size.deployments)):
             deployment = m.deployment(app, size.replicas, annotations=m.behaviour(start_after=START, stop_after=STOP))
-            await create(client, deployment, m.budget(app, maxUnavailable=BUDGET), namespace=NAMESPACE)
+            await create(client, deployment, m.budget(app, maxUnavailable=size.budget), namespace=NAMESPACE)
         await until_running(client, size.pods, NAMESPACE)
         command: tuple[str | Path, ...]
         if tool == "kubectl":
@@ -66,7 +67,7 @@ async def main(size: Size) -> None:
     fifth = size.nodes // 5
     print(
         f"{size.nodes} nodes; {size.deployments} Deployments of {size.replicas} replicas, each with maxUnavailable: "
-        f"{BUDGET}. Pods start in {START} and stop in {STOP}; the command takes {size.command_seconds}s. "
+        f"{size.budget}. Pods start in {START} and stop in {STOP}; the command takes {size.command_seconds}s. "
         f"No roll can make fewer than {size.pods} moves.\n"
     )
     runs = {
@@ -86,4 +87,7 @@ async def main(size: Size) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a small size, to show that it works")
-    asyncio.run(main(Size(10, 2, 10, "0.1") if parser.parse_args().quick else Size(20, 8, 10, "2")))
+    parser.add_argument("--budget", default="20%", help="each Deployment's maxUnavailable")
+    args = parser.parse_args()
+    budget = int(args.budget) if args.budget.isdecimal() else args.budget
+    asyncio.run(main(Size(10, 2, 10, "0.1", budget) if args.quick else Size(20, 8, 10, "2", budget)))
