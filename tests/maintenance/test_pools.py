@@ -181,3 +181,19 @@ async def test_a_deleted_ledger_is_rebuilt_and_an_unreadable_pool_admits_nothing
     )
     status = await until_status(cluster, "b", lambda status: "pool odd cannot be used" in status.waiting_for)
     assert status.condition("Admitted").reason == "PoolInvalid"
+
+
+async def test_while_held_labels_move_a_node_neither_out_of_its_pool_nor_into_an_actions_reach(controlled):
+    cluster = controlled
+    await cluster.add_nodes("a", "b", labels={"group": "db"})
+    await add_pool(cluster, "db", maxUnavailable=1, nodeSelector=group("db"))
+    wipe = {"command": ["true"], "nodeSelector": group("scratch")}
+    await start_controller(cluster, config={"actions": {"wipe": wipe}})
+    await request(cluster, "a", "a", whileHeld={"labels": {"group": "scratch"}})
+    await until_phase(cluster, "a", "Drained")
+
+    await request(cluster, "b", "b")
+    await request(cluster, "wipe", "a", steps=[{"action": "wipe"}])
+
+    await until_waiting(cluster, "b", "pool db is full (1 of 1 unavailable; held: a)")
+    await until_waiting(cluster, "wipe", "action wipe may not run on a")

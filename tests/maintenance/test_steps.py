@@ -12,6 +12,7 @@ from vacate.maintenance.resources import FORCE, MAINTENANCES, RETRY
 from vacate.maintenance.settings import NAMESPACE
 from vacate.sandbox import manifests as m
 from vacate.sandbox import stage
+from vacate.sandbox.plane import free_ports
 
 
 def shell(script, *arguments):
@@ -187,3 +188,50 @@ async def test_restarting_a_daemon_set_pod_starts_over_with_a_newer_revision(con
     await revise(ready="true")
     status = await until_status(cluster, "update", lambda status: status.phase == "Succeeded")
     assert status.steps[0].attempt == 1
+
+
+async def test_each_way_for_a_step_to_fail_is_named(controlled):
+    cluster = controlled
+    (closed,) = free_ports(1)
+    containers = {"containers": [{"name": "c", "image": "x"}]}
+    actions = {
+        "failing": {"job": {"metadata": {"annotations": m.behaviour(run_for="0s", exit_code="1")}, "spec": containers}},
+        "refused": {"job": {"spec": {"containers": [{"name": "No Name"}]}}},
+        "call": {"http": {"url": f"http://127.0.0.1:{closed}/?key=secret"}},
+        "absent": {"command": ["no-such-program"]},
+        "nothing": shell("true"),
+        "never": shell("false"),
+    }
+    failures = {
+        "job": ({"action": "failing"}, "failed (BackoffLimitExceeded)"),
+        "template": ({"action": "refused"}, "its Job was refused"),
+        "call": ({"action": "call"}, "the call failed (ClientConnectorError)"),
+        "program": ({"action": "absent"}, "cannot run no-such-program"),
+        "reboot": ({"action": "nothing", "expectReboot": True, "timeout": "3s"}, "in vain for node reboot to reboot"),
+        "health": ({"action": "nothing", "until": {"action": "never", "within": "0s"}}, "still not healthy"),
+    }
+    await add_pool(cluster, "all", maxUnavailable="100%")
+    await cluster.add_nodes(*failures)
+    await start_controller(cluster, config={"actions": actions})
+
+    for name, (step, _) in failures.items():
+        await request(cluster, name, name, steps=[step])
+
+    for name, (_, cause) in failures.items():
+        failure = (await until_phase(cluster, name, "Failed")).status.failure
+        assert cause in failure and "secret" not in failure
+    assert await cordoned(cluster) == sorted(failures)
+
+
+async def test_a_node_is_given_back_only_once_it_is_ready(controlled):
+    cluster = controlled
+    await cluster.add_nodes("a")
+    await cluster.power_off("a")
+    await start_controller(cluster, config={"actions": {"nothing": shell("true")}})
+    await request(cluster, "one", "a", steps=[{"action": "nothing"}])
+
+    assert (await until_waiting(cluster, "one", "node a to be Ready")).phase == "Restoring"
+    assert await cordoned(cluster) == ["a"]
+    await cluster.patch_node("a", {"metadata": {"annotations": m.behaviour(power="on")}})
+    await until_phase(cluster, "one", "Succeeded")
+    assert await cordoned(cluster) == []

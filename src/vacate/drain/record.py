@@ -54,6 +54,11 @@ def holders(node: Node) -> tuple[Holder, ...]:
     return record.holders if record else ()
 
 
+def own_labels(node: Node) -> dict[str, str]:
+    """Its labels without holders' marks. Whoever may ask for a node must not relabel it out of its limits."""
+    return _unmarked(node, _stored(node) if HELD_BY in node.annotations else None, "labels")
+
+
 def is_held_by(node: Node, name: str) -> bool:
     return any(holder.name == name for holder in holders(node))
 
@@ -100,13 +105,7 @@ def _patch(node: Node, old: Record | None, new: tuple[Holder, ...], was_cordoned
     for field in ("labels", "annotations"):
         present: dict[str, str] = getattr(node, field)
         before = _marks(old.holders if old else (), field)
-        # The node as it would be without our marks. One that somebody has changed since is now theirs.
-        bare = {key: value for key, value in present.items() if before.get(key) != value}
-        bare |= {
-            key: value
-            for key, value in (old.covered.get(field, {}) if old else {}).items()
-            if key in present and key not in bare
-        }
+        bare = _unmarked(node, old, field)
         after = _marks(new, field)
         wanted = bare | after
         metadata[field] = {key: wanted.get(key) for key in before | after if wanted.get(key) != present.get(key)}
@@ -115,6 +114,16 @@ def _patch(node: Node, old: Record | None, new: tuple[Holder, ...], was_cordoned
     record = Record(was_cordoned=was_cordoned, holders=new, covered=covered)
     metadata["annotations"][HELD_BY] = msgspec.json.encode(record).decode() if new else None
     return {"metadata": metadata, "spec": {"unschedulable": bool(new) or was_cordoned or None}}
+
+
+def _unmarked(node: Node, record: Record | None, field: str) -> dict[str, str]:
+    """The labels or annotations as they would be without our marks. One that somebody has changed is theirs."""
+    present: dict[str, str] = getattr(node, field)
+    if record is None:
+        return present
+    marks = _marks(record.holders, field)
+    bare = {key: value for key, value in present.items() if marks.get(key) != value}
+    return {key: value for key, value in record.covered.get(field, {}).items() if key in present} | bare
 
 
 def _marks(among: tuple[Holder, ...], field: str) -> dict[str, str]:

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import aiohttp
 
+from vacate.drain.record import own_labels
 from vacate.durations import format_duration
 from vacate.errors import VacateError
 from vacate.files import read_text
@@ -26,7 +27,7 @@ async def run_action(world: World, name: str, call: Call, seconds: float) -> str
     """Return why the action failed, or "". With 0 seconds there is no limit."""
     action = world.settings.actions[name]
     try:
-        if not action.nodes.matches(call.node.labels):
+        if not action.nodes.matches(own_labels(call.node)):
             raise ActionError(f"it may not run on {call.node.name}: its nodeSelector is {action.nodes}")
         world.client.before_write()  # a replica that has stopped leading starts nothing
         if action.job is not None:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from vacate.drain.budgets import budgets_of, needs_room, room
 from vacate.drain.nodes import change_node
+from vacate.drain.record import own_labels
 from vacate.durations import utcnow
 from vacate.errors import NotFoundError, VacateError
 from vacate.kube.kinds import NODES
@@ -210,7 +211,7 @@ class Admitter:
                 failed=held[name] - working,
                 cordoned=cordoned[name],
                 not_ready=not_ready[name],
-                domains={node.labels.get(pool.topology_key, "") for node in zoned},
+                domains={own_labels(node).get(pool.topology_key, "") for node in zoned},
                 last_start=history.last_start,
                 last_return=history.last_return,
                 gate_passed_for=gate.open_for,

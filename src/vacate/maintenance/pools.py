@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from cronsim import CronSim, CronSimError
 
+from vacate.drain.record import own_labels
 from vacate.durations import parse_duration
 from vacate.errors import ConfigError
 from vacate.kube.objects import Node
@@ -33,7 +34,8 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
     problem: str = ""  # why it admits nothing
 
     def selects(self, node: Node) -> bool:
-        return self.selector.matches(node.labels) and not any(item.matches(node.labels) for item in self.excluded)
+        labels = own_labels(node)
+        return self.selector.matches(labels) and not any(item.matches(labels) for item in self.excluded)
 
     def limit(self, size: int) -> int:
         if self.max_unavailable is None:
@@ -48,7 +50,7 @@ CONTROL_PLANE = Pool(name="(control-plane)")
 
 
 def is_control_plane(node: Node) -> bool:
-    return any(label in node.labels for label in _CONTROL_PLANE_LABELS)
+    return not own_labels(node).keys().isdisjoint(_CONTROL_PLANE_LABELS)
 
 
 def read_pool(resource: MaintenancePool, actions: Container[str]) -> Pool:

@@ -7,6 +7,7 @@ that it was made from changes.
 import itertools
 from datetime import datetime
 
+from vacate.drain.record import own_labels
 from vacate.durations import utcnow
 from vacate.kube.mirror import Mirror
 from vacate.kube.objects import Node
@@ -98,4 +99,6 @@ class Queue:
         elif name in census.cordoned or name in placed:
             standing = "cordoned"
         pools, passed = census.must_fit(name, rule), entries.passed_over.get(item.uid, 0)
-        return Request(item.uid, name, standing, pools, node.labels, spec.priority, spec.deadline is not None, passed)
+        return Request(
+            item.uid, name, standing, pools, own_labels(node), spec.priority, spec.deadline is not None, passed
+        )

@@ -1,6 +1,6 @@
 """Why a Maintenance cannot be carried out: what its schema cannot check. Pure."""
 
-from vacate.drain.record import HELD_BY
+from vacate.drain.record import HELD_BY, own_labels
 from vacate.durations import parse_duration
 from vacate.errors import ConfigError
 from vacate.kube.objects import Node
@@ -71,5 +71,5 @@ def _check_step(step: Step, node: Node | None, settings: Settings) -> None:
 def _check_action(name: str, node: Node | None, settings: Settings) -> None:
     if not (action := settings.actions.get(name)):
         raise ConfigError(f"{name} is not an action in the controller's configuration")
-    if node and not action.nodes.matches(node.labels):
+    if node and not action.nodes.matches(own_labels(node)):
         raise ConfigError(f"action {name} may not run on {node.name}: its nodeSelector is {action.nodes}")
