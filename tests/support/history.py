@@ -8,6 +8,8 @@ import asyncio
 import json
 from contextlib import asynccontextmanager, suppress
 
+from vacate.tasks import stop
+
 
 class CordonHistory:
     """`budgets` maps a pool's name to its nodes' names and its limit. No node may be deleted meanwhile."""
@@ -61,9 +63,10 @@ async def cordon_history(client, budgets):
     reader = asyncio.create_task(keep_up())
     try:
         yield history
-    finally:
         ended.set()
         await reader
+    finally:
+        await stop(reader)  # after a failure, its own error would hide the cause
     await history.catch_up()
 
 

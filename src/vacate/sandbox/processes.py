@@ -64,9 +64,21 @@ class Processes:
 
     def kill(self, *names: str) -> None:
         """There is no state worth a graceful stop, and the API server's takes up to a minute."""
-        for name in names:
-            if (pid := self.pid(name)) and pid != os.getpid():
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-        while any(self.pid(name) not in (None, os.getpid()) for name in names):
+        pids = [pid for name in names if (pid := self.pid(name)) and pid != os.getpid()]
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        while not all(map(_has_ended, pids)):
             time.sleep(0.01)
+
+
+def _has_ended(pid: int) -> bool:
+    """A dying process loses its command line first, and keeps its ports until its last thread has gone."""
+    try:
+        if not os.path.isdir("/proc/self"):
+            os.kill(pid, 0)
+            return False
+        state = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+        return state == "Z" and len(os.listdir(f"/proc/{pid}/task")) == 1  # nobody may ever collect it
+    except OSError:
+        return True
