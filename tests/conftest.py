@@ -1,11 +1,9 @@
-import asyncio
 import os
 
 import pytest
 
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, lasting_sandbox
 from tests.support.proxy import FaultProxy
-from vacate.sandbox.plane import Sandbox
 from vacate.sandbox.processes import isolated_environment
 from vacate.sandbox.programs import KUBERNETES
 
@@ -22,10 +20,7 @@ def _no_real_cluster(tmp_path_factory):
 @pytest.fixture(scope="session")
 def sandbox():
     """One control plane for each pytest process."""
-    with asyncio.Runner() as runner:
-        context = Sandbox.temporary(os.environ.get("VACATE_TEST_KUBERNETES", KUBERNETES))
-        yield runner.run(context.__aenter__())
-        runner.run(context.__aexit__(None, None, None))
+    yield from lasting_sandbox(os.environ.get("VACATE_TEST_KUBERNETES", KUBERNETES))
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 from aiohttp import web
 
+from tests.support.cluster import lasting_sandbox
 from tests.support.controller import add_pool, controlled, request, start_controller  # noqa: F401
 from tests.support.history import cordon_history, leftovers
 from vacate.controller.election import LEASE_NAME, LEASES
@@ -25,7 +26,6 @@ from vacate.kube.kinds import JOBS
 from vacate.maintenance.resources import MAINTENANCES
 from vacate.maintenance.settings import NAMESPACE
 from vacate.sandbox import manifests as m
-from vacate.sandbox.plane import Sandbox
 from vacate.sandbox.stage import until, until_running
 from vacate.tasks import stop, task_group
 
@@ -62,10 +62,7 @@ WORK = {
 @pytest.fixture(scope="module")
 def sandbox():
     """Its own: for a while after the API server's restarts, Kubernetes's controllers are slow to act."""
-    with asyncio.Runner() as runner:
-        context = Sandbox.temporary()
-        yield runner.run(context.__aenter__())
-        runner.run(context.__aexit__(None, None, None))
+    yield from lasting_sandbox()
 
 
 class Users:

@@ -11,9 +11,18 @@ from vacate.errors import NotFoundError
 from vacate.kube import kinds
 from vacate.kube.kinds import NODES, PODS
 from vacate.sandbox import manifests, stage
-from vacate.sandbox.plane import AUDITED
+from vacate.sandbox.plane import AUDITED, Sandbox
+from vacate.sandbox.programs import KUBERNETES
 
 RBAC = "rbac.authorization.k8s.io/v1"
+
+
+def lasting_sandbox(version=KUBERNETES):
+    """The body of a fixture whose sandbox outlives the event loop of any one test."""
+    with asyncio.Runner() as runner:
+        context = Sandbox.temporary(version)
+        yield runner.run(context.__aenter__())
+        runner.run(context.__aexit__(None, None, None))
 
 
 class Cluster:
