@@ -48,6 +48,7 @@ bench: $(READY)
 	"$(BIN)/python" -m benchmarks.roll
 	"$(BIN)/python" -m benchmarks.roll --budget 1
 	"$(BIN)/python" -m benchmarks.controller
+	"$(BIN)/python" -m benchmarks.rules
 
 soak: $(READY)
 	VACATE_CHAOS_FAULTS=200 $(PYTEST) tests/controller/test_chaos.py --timeout=0

@@ -138,6 +138,10 @@ def seconds(value: float) -> str:
     return f"{value:.2f} s" if value < 10 else f"{value:.1f} s"
 
 
+def milliseconds(value: float) -> str:
+    return f"{value * 1000:.1f} ms" if value < 0.01 else f"{value * 1000:.0f} ms"
+
+
 def megabytes(value: float) -> str:
     return f"{value:.0f} MB"
 
