@@ -1,7 +1,7 @@
 """The Maintenances that wait for a place, in order.
 
 Admission looks at all of them several times for each start. So each one's Request is kept until something
-that it was made from changes.
+that it was made from changes, and they are sorted only when one has arrived out of order.
 """
 
 import itertools
@@ -30,7 +30,9 @@ class Queue:
         self._on_node: dict[str, set[str]] = {}
         # The rest are keyed by UID.
         self._order: dict[str, tuple[int, datetime, int]] = {}
-        self._made: dict[str, Request | Wait | None] = {}
+        self._made: dict[str, Request | Wait | None] = {}  # in queue order, unless `_shuffled`
+        self._shuffled = False
+        self._outdated: set[str] = set()
         self.items: dict[str, Maintenance] = {}
         self.immediate: dict[str, None] = {}  # those that cordon while queued
 
@@ -42,9 +44,14 @@ class Queue:
             return False
         # Creation times are in whole seconds, so the order of arrival breaks ties.
         arrival = self._order[uid][2] if known else next(self._arrivals)
-        self._order[uid] = (-item.spec.priority, item.metadata.creation_timestamp or utcnow(), arrival)
+        rank = (-item.spec.priority, item.metadata.creation_timestamp or utcnow(), arrival)
+        if known:
+            self._shuffled |= rank != self._order[uid]
+        elif self._made:
+            self._shuffled |= rank < self._order[next(reversed(self._made))]
+        self._order[uid], self._made[uid] = rank, None
+        self._outdated.add(uid)
         self._on_node.setdefault(item.spec.node_name, set()).add(uid)
-        self._made.pop(uid, None)
         self.immediate.pop(uid, None)
         if item.spec.cordon == "Immediately":
             self.immediate[uid] = None
@@ -60,26 +67,27 @@ class Queue:
         return True
 
     def node_changed(self, name: str) -> None:
-        for uid in self._on_node.get(name, ()):
-            self._made.pop(uid, None)
+        self._outdated.update(self._on_node.get(name, ()))
 
     def ledger_changed(self, before: Entries, after: Entries) -> None:
         for _, place in before.places.items() ^ after.places.items():
             self.node_changed(place.node)
-        for uid, _ in before.passed_over.items() ^ after.passed_over.items():
-            self._made.pop(uid, None)
+        self._outdated.update(uid for uid, _ in before.passed_over.items() ^ after.passed_over.items())
 
     def requests(self, census: Census, entries: Entries) -> tuple[list[Request], dict[str, Wait]]:
         """Those that admission can decide on, in order, and why others cannot be decided yet."""
         if census is not self._census:
-            self._census, self._made = census, {}
-        if missing := self.items.keys() - self._made.keys():
+            self._census, self._outdated = census, set(self.items)
+        if self._outdated:
             held, placed = entries.held, {place.node for place in entries.places.values()}
-            for uid in missing:
+            for uid in filter(self.items.__contains__, self._outdated):
                 self._made[uid] = self._request(self.items[uid], census, entries, held, placed)
-        ordered = sorted(self._order, key=self._order.__getitem__)
-        requests = [made for made in map(self._made.__getitem__, ordered) if type(made) is Request]
-        if len(requests) == len(ordered):
+            self._outdated = set()
+        if self._shuffled:
+            self._made = {uid: self._made[uid] for uid in sorted(self._made, key=self._order.__getitem__)}
+            self._shuffled = False
+        requests = [made for made in self._made.values() if type(made) is Request]
+        if len(requests) == len(self._made):
             return requests, {}
         return requests, {uid: made for uid, made in self._made.items() if isinstance(made, Wait)}
 

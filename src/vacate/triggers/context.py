@@ -140,6 +140,10 @@ class Context:
         self._touched.update(item.spec.node_name for item in self.maintenances())
         self._wakeup.set()
 
+    def wake(self, *_: object) -> None:
+        """Have `changes` return, even if it has no name to give."""
+        self._wakeup.set()
+
     async def changes(self, seconds: float | None = None) -> set[str]:
         """Wait for the names whose Node, or Maintenance of this rule, has changed, or that were touched.
 
@@ -169,6 +173,7 @@ class Context:
                         self.problem("RequestFailed", f"{name}: {error}", about=name)
                 if again is not None:
                     self.touch(name, again)
+                await asyncio.sleep(0)  # a round of thousands of nodes must not hold up admission, or the Lease
 
         async with task_group() as group:
             for _ in range(min(_AT_ONCE, len(names))):
@@ -193,7 +198,6 @@ class Context:
         for item in (old, new):
             if item and rule_of(item) == self.rule.name:
                 self.touch(item.spec.node_name)
-                self._report.due.set()
 
     def _ring(self, node: str) -> None:
         del self._timers[node]

@@ -10,7 +10,7 @@ import msgspec
 from vacate.durations import utcnow
 from vacate.errors import NotFoundError, VacateError
 from vacate.kube.mirror import Mirror
-from vacate.maintenance.resources import API_VERSION, with_condition
+from vacate.maintenance.resources import API_VERSION, Maintenance, with_condition
 from vacate.maintenance.world import World
 from vacate.tasks import Wakeup
 from vacate.text import name_some, printable
@@ -42,6 +42,9 @@ class Report:
         self._world, self._rules, self._rule = world, rules, rule
         self._problems: dict[tuple[str, str], str] = {}
         self._action: tuple[str, datetime] | None = None
+        # A rollout has a Maintenance for every node, so these are kept up one change at a time. Both go by name.
+        self._active: dict[str, str] = {}  # the node of each that has not succeeded
+        self._invalid: dict[str, str] = {}  # what is wrong with each that cannot start
         self.would_request: set[str] = set()
         self.due = Wakeup()
 
@@ -65,16 +68,25 @@ class Report:
         self._action = printable(action)[:512], utcnow().replace(microsecond=0)
         self.due.set()
 
+    def _maintenance_changed(self, old: Maintenance | None, new: Maintenance | None) -> None:
+        if not (item := new or old):
+            return
+        before = self._active.pop(item.name, None), self._invalid.pop(item.name, None)
+        if new and rule_of(new) == self._rule.name:
+            if new.status.phase != "Succeeded":
+                self._active[new.name] = new.spec.node_name
+            if (admitted := new.status.condition("Admitted")) and admitted.reason == "Invalid":
+                self._invalid[new.name] = admitted.message[:512]
+        if before != (self._active.get(item.name), self._invalid.get(item.name)):
+            self.due.set()
+
     def _status(self, stored: RuleStatus) -> RuleStatus:
-        mine = self._world.maintenances.by(rule_of, self._rule.name)
-        active = [item.spec.node_name for item in mine if item.status.phase != "Succeeded"]
         action, time = stored.last_action, stored.last_action_time
         if self._action:
             action, time = self._action
         problems = dict(self._problems)
-        for item in mine:
-            if (admitted := item.status.condition("Admitted")) and admitted.reason == "Invalid":
-                problems["InvalidRequest", item.name] = f"Maintenance {item.name} waits for {admitted.message[:512]}"
+        for name, wait in self._invalid.items():
+            problems["InvalidRequest", name] = f"Maintenance {name} waits for {wait}"
         # Any replica receives alerts, and writes what came of them straight into the status.
         alerts = self._rule.spec.trigger.alert is not None
         if alerts and stored.refused:
@@ -88,8 +100,8 @@ class Report:
             conditions=with_condition(
                 stored.conditions, "Ready", not problems, reason, message, generation=generation, now=utcnow()
             ),
-            active=len(active),
-            nodes=name_some(set(active), 10),
+            active=len(self._active),
+            nodes=name_some(set(self._active.values()), 10),
             would_request=would_request,
             last_action=action,
             last_action_time=time,
@@ -97,7 +109,10 @@ class Report:
         )
 
     async def run(self) -> None:
-        with self._rules.listen(self.due.set):
+        maintenances = self._world.maintenances
+        for item in maintenances.by(rule_of, self._rule.name):
+            self._maintenance_changed(None, item)
+        with self._rules.listen(self.due.set), maintenances.listen(self._maintenance_changed):
             while True:
                 await asyncio.sleep(_SETTLE_SECONDS)
                 try:

@@ -34,8 +34,8 @@ async def run(context: Context) -> None:
         Mirror(world.client, CONTROLLER_REVISIONS, trigger.namespace) as revisions,
     ):
         with (
-            daemon_sets.listen(context.touch_all, context.touch_all),
-            revisions.listen(context.touch_all, context.touch_all),
+            daemon_sets.listen(context.wake, context.wake),
+            revisions.listen(context.wake, context.wake),
             world.pods.listen(updater.pod_changed),
         ):
             while True:
@@ -43,7 +43,7 @@ async def run(context: Context) -> None:
                 if error := daemon_sets.error or revisions.error:
                     raise error
                 daemon_set = daemon_sets.get(f"{trigger.namespace}/{trigger.name}")
-                updater.aim(daemon_set, newest_hash(daemon_set, revisions.values()) if daemon_set else None)
+                updater.aim(daemon_set, newest_hash(daemon_set, revisions.values()) if daemon_set else None, names)
                 await context.visit(names, updater.reconcile)
 
 
@@ -59,8 +59,12 @@ class _Updater:
         if pod and (node := pod.spec.node_name) and (self._is_driver(pod) or self._context.maintenance(node)):
             self._context.touch(node)
 
-    def aim(self, daemon_set: _DaemonSet | None, newest: str | None) -> None:
-        """Take in what holds for the whole rollout, before a round of nodes."""
+    def aim(self, daemon_set: _DaemonSet | None, newest: str | None, names: set[str]) -> None:
+        """Take in what holds for the whole rollout, before a round of these nodes.
+
+        The DaemonSet's status changes with each pod. Only a change of aim is worth a look at every node.
+        """
+        before = (self._owner, self._target, bool(self._halting))
         context, name = self._context, f"DaemonSet {self._trigger.namespace}/{self._trigger.name}"
         rolling = daemon_set is not None and daemon_set.spec.update_strategy.type != "OnDelete"
         context.problem("DaemonSetMissing", "" if daemon_set else f"{name} does not exist")
@@ -70,10 +74,10 @@ class _Updater:
         self._target = None
         if daemon_set and newest and not rolling and not daemon_set.terminating:
             self._target = Target(newest, daemon_set.metadata.generation)
-        halting = {item.spec.node_name for item in context.maintenances() if decisions.halts(item)}
-        if bool(halting) != bool(self._halting):
+        self._halting -= names
+        self._halting |= {node for node in names if (item := context.maintenance(node)) and decisions.halts(item)}
+        if before != (self._owner, self._target, bool(self._halting)):
             context.touch_all()
-        self._halting = halting
 
     async def reconcile(self, name: str) -> None:
         context, node = self._context, self._world.nodes.get(name)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
 from vacate.errors import ApiError, NotFoundError, VacateError
@@ -56,12 +57,12 @@ async def _run_while_installed(context: Context, trigger: SriovTrigger) -> None:
         machines = None
         if await openshift.has_machine_pools(client):
             mirror = await stack.enter_async_context(Mirror(client, openshift.MACHINE_POOLS))
-            stack.enter_context(mirror.listen(context.touch_all, context.touch_all))
+            stack.enter_context(mirror.listen(partial(_touch_requested, context), context.wake))
             mirrors.append(mirror)
             machines = openshift.MachinePools(client, mirror)
         drainer = _Drainer(context, trigger, states, configs, machines)
-        stack.enter_context(states.listen(drainer.state_changed, context.touch_all))
-        stack.enter_context(configs.listen(drainer.supply_pools, context.touch_all))
+        stack.enter_context(states.listen(drainer.state_changed, context.wake))
+        stack.enter_context(configs.listen(drainer.supply_pools, context.wake))
         stack.enter_context(context.world.maintenances.listen(drainer.maintenance_changed))
         context.problem("MissingCRD", "")
         drainer.supply_pools()
@@ -75,6 +76,13 @@ async def _run_while_installed(context: Context, trigger: SriovTrigger) -> None:
             context.problem("NoNodeStates", "" if len(states) else empty)
             await context.visit(names, drainer.reconcile)
             settled = await drainer.resume_machine_pools()  # between visits, so never during a pause
+
+
+def _touch_requested(context: Context, *_: object) -> None:
+    """A MachineConfigPool matters only to the nodes that have been asked for, and to its own pause."""
+    for maintenance in context.maintenances():
+        context.touch(maintenance.spec.node_name)
+    context.wake()
 
 
 class _Drainer:
