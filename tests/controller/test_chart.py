@@ -102,7 +102,8 @@ async def test_the_service_account_has_no_right_that_would_widen_its_own(control
         ("patch", "apps", "deployments", "default"),
         ("patch", "policy", "poddisruptionbudgets", "default"),
         ("patch", "vacate.dev", "maintenancepools"),
-        ("patch", "vacate.dev", "maintenancerules"),
+        ("create", "vacate.dev", "maintenancerules"),
+        ("delete", "vacate.dev", "maintenancerules"),
         ("update", "", "configmaps", NAMESPACE, "vacate"),  # its own configuration
         ("patch", "coordination.k8s.io", "leases", NAMESPACE, "another"),
     ):

@@ -20,6 +20,7 @@ from vacate.maintenance.resources import MAINTENANCES
 from vacate.sandbox import manifests, sriov, stage
 from vacate.sandbox.manifests import manifest
 from vacate.sandbox.sriov import MACHINE_CONFIG_POOLS, PREFIX
+from vacate.triggers.rule import RULES
 
 pytestmark = pytest.mark.usefixtures("controlled")
 
@@ -54,6 +55,13 @@ async def cordoned(cluster):
 
 async def until_queued(cluster, node, behind):
     await until_maintenance(cluster, f"sriov.{node}", lambda m: behind in m.status.waiting_for, f"behind {behind}")
+
+
+async def until_no_rule(cluster):
+    async def gone():
+        return not await cluster.client.list(RULES)
+
+    await stage.until(gone, "the rule to go")
 
 
 async def test_the_example_drains_in_part_or_in_full_and_survives_a_restart(cluster):
@@ -238,6 +246,69 @@ async def test_a_machine_config_pool_is_paused_from_the_first_drain_to_the_last(
     await stray.ask("Drain_Required")
     assert "stray: cannot find its MachineConfigPool" in await until_reason(cluster, "sriov", "RequestFailed")
     assert (await cordoned(cluster), await machine_pool(cluster)) == ([], (True, "Idle"))
+
+
+async def test_a_deleted_rule_finishes_its_handshakes_and_unpauses_before_it_goes(cluster):
+    a, b = await add_nodes(cluster, "a", "b")
+    await add_openshift(cluster, "a", "b", applied="rendered-2")
+    await add_rule(cluster)
+    controller = await start_controller(cluster, "--lease-duration=3s")
+    await asyncio.gather(a.until_ready(), b.until_ready())
+    await a.ask("Reboot_Required")
+    await a.until_told("DrainComplete")
+    await b.ask("Drain_Required")
+    await until_queued(cluster, "b", "sriov/(default)")
+
+    await controller.command.kill()
+    await cluster.client.delete(RULES, "sriov")
+    await start_controller(cluster, "--lease-duration=3s")
+    await until_gone(cluster, "sriov.b")
+    await until_rule(cluster, "sriov", lambda s: s.conditions[0].message.endswith("finished with a"), "waiting for a")
+    assert (await a.told(), await cordoned(cluster)) == ("DrainComplete", ["a"])
+    assert await machine_pool(cluster) == (True, "Paused")
+
+    await a.ask("Idle")
+    await until_no_rule(cluster)
+    assert (await a.told(), await b.told(), await cordoned(cluster)) == ("Idle", "Idle", [])
+    assert (await machine_pool(cluster), await requested_nodes(cluster)) == ((False, "Idle"), [])
+
+
+async def test_an_idle_rule_can_be_deleted_with_no_controller(cluster):
+    a, _ = await add_nodes(cluster, "a", "b")
+    await add_rule(cluster)
+    controller = await start_controller(cluster)
+    await a.reconfigure()
+
+    async def free():
+        return not (await cluster.client.get(RULES, "sriov")).metadata.finalizers
+
+    await stage.until(free, "the rule's finalizer to be removed")
+    await controller.command.kill()
+    await cluster.client.delete(RULES, "sriov")
+    assert await cluster.client.list(RULES) == []
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"dryRun": True},
+        {"template": {"cordon": "Immediately"}},
+        {"trigger": {"sriov": None, "condition": {"type": "KernelDeadlock"}}},
+    ],
+    ids=["a dry run", "an invalid template", "another trigger"],
+)
+async def test_a_deleted_rule_that_can_finish_nothing_goes_and_its_node_stays_held(cluster, edit):
+    a, _ = await add_nodes(cluster, "a", "b")
+    await add_rule(cluster)
+    await start_controller(cluster)
+    await a.until_ready()
+    await a.ask("Drain_Required")
+    await a.until_told("DrainComplete")
+    await cluster.client.delete(RULES, "sriov")
+    await until_reason(cluster, "sriov", "Deleting")
+    await change_rule(cluster, "sriov", **edit)
+    await until_no_rule(cluster)
+    assert await cordoned(cluster) == ["a"]
 
 
 async def test_with_a_hosted_control_plane_nothing_is_paused(cluster):

@@ -31,6 +31,8 @@ rules:
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   {{- end }}
   {{- if .Values.rbac.sriov }}
+  # For the finalizer that keeps a deleted rule until its handshakes are over.
+  - {apiGroups: [vacate.dev], resources: [maintenancerules], verbs: [patch]}
   - {apiGroups: [sriovnetwork.openshift.io], resources: [sriovnetworknodestates], verbs: [get, list, watch, patch]}
   - {apiGroups: [sriovnetwork.openshift.io], resources: [sriovnetworkpoolconfigs], verbs: [get, list, watch]}
   - {apiGroups: [machineconfiguration.openshift.io], resources: [machineconfigpools], verbs: [get, list, watch, patch]}

@@ -11,6 +11,7 @@ from vacate.maintenance.validation import problem_with
 from vacate.maintenance.world import World
 from vacate.tasks import Wakeup, task_group
 from vacate.text import printable
+from vacate.triggers.finalizer import Finalizer
 from vacate.triggers.report import Report
 from vacate.triggers.requests import request_body, rule_of
 from vacate.triggers.rule import MaintenanceRule, maintenance_name
@@ -22,12 +23,12 @@ _AT_ONCE = 8
 class Context:
     """Given to a trigger's `async def run(context)`. One that returns is not run again for this spec.
 
-    `rule` is fixed: when its spec changes the trigger is cancelled and run again, as it is after an error.
+    `rule` is fixed: when it is changed or deleted, the trigger is cancelled and run again, as it is after an error.
     With `dryRun`, `request`, `amend` and `withdraw` change nothing; a trigger guards its other writes itself.
     """
 
-    def __init__(self, world: World, rule: MaintenanceRule, report: Report) -> None:
-        self.world, self.rule, self._report = world, rule, report
+    def __init__(self, world: World, rule: MaintenanceRule, report: Report, finalizer: Finalizer) -> None:
+        self.world, self.rule, self._report, self.finalizer = world, rule, report, finalizer
         self.dry_run = rule.spec.dry_run
         self._touched: set[str] = set()
         self._timers: dict[str, asyncio.TimerHandle] = {}

@@ -12,6 +12,7 @@ from vacate.tasks import Wakeup, stop, task_group
 from vacate.triggers.alerts.follower import withdraw_ended
 from vacate.triggers.conditions.scheduled import publish_drain_scheduled
 from vacate.triggers.context import Context
+from vacate.triggers.finalizer import Finalizer
 from vacate.triggers.leftovers import remove_leftovers
 from vacate.triggers.report import Report
 from vacate.triggers.rule import RULES, MaintenanceRule, rule_problem
@@ -26,6 +27,7 @@ _MODULES = {
     "daemon_set_update": "vacate.triggers.daemon_set_update",
     "repair": "vacate.triggers.repair",
 }
+_FINISHING = {"sriov"}  # these keep a deleted rule until they are done
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
 _STEADY_SECONDS = 3.0  # a trigger that has run this long has got over its last failure
 
@@ -60,23 +62,31 @@ async def _run_rule(world: World, rules: Mirror[MaintenanceRule], rule: Maintena
     try:
         async with task_group() as group:
             group.create_task(report.run())
-            if problem := rule_problem(rule):
-                report.problem("Invalid", problem)
-            else:
-                await _keep_running(world, rule, report)
+            await _keep_running(world, rule, report, Finalizer(world.client, rules, rule))
     finally:
         world.supply_pools(rule.name, None)
 
 
-async def _keep_running(world: World, rule: MaintenanceRule, report: Report) -> None:
+async def _run_trigger(context: Context) -> None:
+    if problem := rule_problem(context.rule):
+        context.problem("Invalid", problem)
+    else:
+        (kind,) = context.rule.spec.trigger.kinds
+        if kind not in _FINISHING:
+            await context.finalizer.set(False)  # it may have had another trigger before
+        await import_module(_MODULES[kind]).run(context)
+    await context.finalizer.set(False)
+
+
+async def _keep_running(world: World, rule: MaintenanceRule, report: Report, finalizer: Finalizer) -> None:
     pause = _FIRST_PAUSE
     while True:
         started = time.monotonic()
         recovered = asyncio.get_running_loop().call_later(_STEADY_SECONDS, report.problem, "TriggerFailed", "")
-        context = Context(world, rule, report)
+        context = Context(world, rule, report, finalizer)
         try:
             with context.listening():
-                await import_module(_MODULES[rule.spec.trigger.kinds[0]]).run(context)
+                await _run_trigger(context)
                 await asyncio.Future()  # it has nothing more to do until the spec changes; the status goes on
         except Exception as error:
             if not isinstance(error, VacateError):

@@ -1,7 +1,7 @@
 """Watches the operator's objects, and makes the handshake's moves."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from vacate.kube.mirror import Mirror
 from vacate.kube.objects import Node, Object
 from vacate.maintenance.pools import Pool
 from vacate.maintenance.resources import BEFORE_DRAIN, OWN_POOLS, Maintenance
-from vacate.text import printable
+from vacate.text import name_some, printable
 from vacate.triggers.amendments import amendment, asked
 from vacate.triggers.context import Context
 from vacate.triggers.rule import CAUSE, maintenance_name
@@ -43,6 +43,7 @@ async def run(context: Context) -> None:
         except NotFoundError as error:
             message = f"cannot list the SR-IOV network operator's resources ({error}). Install it, or delete this rule"
             context.problem("MissingCRD", message)
+            await context.finalizer.set(False)
         finally:
             context.world.supply_pools(context.rule.name, None)
         await asyncio.sleep(_LOOK_AGAIN_SECONDS)
@@ -76,6 +77,7 @@ async def _run_while_installed(context: Context, trigger: SriovTrigger) -> None:
             context.problem("NoNodeStates", "" if len(states) else empty)
             await context.visit(names, drainer.reconcile)
             settled = await drainer.resume_machine_pools()  # between visits, so never during a pause
+            await drainer.mind_rule(settled)
 
 
 def _touch_requested(context: Context, *_: object) -> None:
@@ -120,8 +122,13 @@ class _Drainer:
         """Return whether nothing is left to try again."""
         if self._machines is None or self._context.dry_run:
             return True
+        nodes: Iterable[Node] = self._world.nodes.values()
+        if self._context.rule.terminating:  # a node that is only waiting would now wait for ever
+            nodes = [
+                n for n in nodes if (state := self._state(n.name)) and state.annotations.get(CURRENT, IDLE) != IDLE
+            ]
         try:
-            await self._machines.resume_idle(self._world.nodes.values(), self._context.maintenances())
+            await self._machines.resume_idle(nodes, self._context.maintenances())
         except VacateError as error:
             if not (isinstance(error, ApiError) and error.code == 409):
                 self._context.problem("ResumeFailed", f"cannot unpause a MachineConfigPool: {error}")
@@ -129,11 +136,25 @@ class _Drainer:
         self._context.problem("ResumeFailed", "")
         return True
 
+    async def mind_rule(self, settled: bool) -> None:
+        """Keep the rule for as long as its loss would leave a daemon waiting or a MachineConfigPool paused."""
+        context, rule = self._context, self._context.rule
+        busy = {item.spec.node_name for item in context.maintenances()}
+        busy.update(state.name for state in self._states.by(_drainer_of, rule.name))
+        if rule.terminating:
+            why = f"it goes once the config daemon has finished with {name_some(busy)}"
+            context.problem("Deleting", why if busy else "")
+        paused = self._machines is not None and self._machines.any_paused and not rule.terminating
+        await context.finalizer.set(not context.dry_run and (bool(busy) or paused or not settled))
+
+    def _state(self, node: str) -> Object | None:
+        return self._states.get(f"{self._trigger.namespace}/{node}")
+
     async def reconcile(self, name: str) -> None:
         """Make one move. Each write comes back as a change, which calls for the next."""
         context, node = self._context, self._world.nodes.get(name)
-        state = self._states.get(f"{self._trigger.namespace}/{name}")
-        drainer = state.annotations.get(DRAINER, "") if state else ""
+        state = self._state(name)
+        drainer = _drainer_of(state) if state else ""
         mine = drainer == context.rule.name
         case = Case(
             trigger=self._trigger,
@@ -141,7 +162,7 @@ class _Drainer:
             node=node,
             state=state,
             maintenance=context.maintenance(name),
-            selected=node is not None and context.selects(node),
+            selected=node is not None and context.selects(node) and not context.rule.terminating,
             pools=tuple(pool.name for pool in self._pools if node and pool.selects(node)),
             owes_idle=mine,
             rival=drainer if not mine and self._world.maintenances.get(maintenance_name(drainer, name)) else "",
@@ -160,7 +181,8 @@ class _Drainer:
     async def _make(self, name: str, case: Case, move: Move) -> None:
         match move.action, case.node, case.maintenance:
             case "request", _, _:
-                await self._request(name, case)
+                if await self._context.finalizer.set(True):
+                    await self._request(name, case)
             case "withdraw", _, _:
                 await self._context.withdraw(name, move.detail, if_unchanged=case.request != IDLE)
             case "tell", _, _:
@@ -236,6 +258,10 @@ class _Drainer:
             "uid": state.uid,
         }
         self._world.recorder.record(subject, "DrainController", printable(message), warning=warning)
+
+
+def _drainer_of(state: Object) -> str:
+    return state.annotations.get(DRAINER, "")
 
 
 def _cause(case: Case) -> str:

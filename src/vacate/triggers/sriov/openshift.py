@@ -77,6 +77,10 @@ class MachinePools:
     def __init__(self, client: Client, mirror: Mirror[MachinePool]) -> None:
         self._client, self._mirror = client, mirror
 
+    @property
+    def any_paused(self) -> bool:
+        return any(pool.annotations.get(STATE) == PAUSED for pool in self._mirror.values())
+
     async def pool_of(self, node: Node) -> MachinePool:
         """Read afresh: a copy that still shows our last pause would let a drain start unprotected."""
         if not (name := node.annotations.get(DESIRED_CONFIG)):
