@@ -8,7 +8,8 @@ import pytest
 from tests.support.floor import add_volume, crowd, until_event, watch_floor
 from vacate.drain.options import DrainOptions
 from vacate.errors import DrainTimeoutError
-from vacate.kube.kinds import DEPLOYMENTS, PODS
+from vacate.kube.kinds import DEPLOYMENTS, PODS, Kind
+from vacate.kube.objects import Object
 from vacate.sandbox import manifests as m
 from vacate.sandbox.stage import until, until_running
 from vacate.tasks import stop
@@ -79,6 +80,30 @@ async def test_two_nodes_drained_at_once_do_not_count_on_each_other(cluster):
 
     assert sum(len(outcome.removed) for outcome in outcomes.values()) == 2
     assert seen.fewest_ready == 1
+
+
+async def test_a_service_keeps_sending_to_a_pod_that_has_left_its_replica_set(cluster):
+    service = m.manifest("v1", "Service", "web", spec={"selector": {"app": "web"}, "ports": [{"port": 80}]})
+    await crowd(cluster, m.deployment("web"), service, running=1, spare=())
+    (pod,), slices = await cluster.pods(), Kind("discovery.k8s.io/v1", "endpointslices", Object)
+
+    async def surged():
+        return HASH not in (await cluster.client.get(PODS, pod.name, pod.namespace)).labels
+
+    async def endpoints():
+        items = (await cluster.raw(slices, "", cluster.namespace))["items"]
+        return [(end["addresses"], end["conditions"]["ready"]) for item in items for end in item["endpoints"] or ()]
+
+    async with cluster.connect() as api:
+        drain = asyncio.create_task(api.drain("a", SURGE))
+        try:
+            await until(surged, "the pod to leave its ReplicaSet")
+            # It gets its address only now, so the endpoint cannot be one from before the surge.
+            address = {"status": {"podIP": "192.0.2.7", "podIPs": [{"ip": "192.0.2.7"}]}}
+            await cluster.client.patch(PODS, pod.name, address, pod.namespace, subresource="status")
+            assert await until(endpoints, "an endpoint") == [(["192.0.2.7"], True)]
+        finally:
+            await stop(drain)
 
 
 async def test_a_timeout_puts_the_pod_back(cluster):
