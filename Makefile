@@ -47,6 +47,7 @@ bench: $(READY)
 	"$(BIN)/python" -m benchmarks.plan
 	"$(BIN)/python" -m benchmarks.roll
 	"$(BIN)/python" -m benchmarks.roll --budget 1
+	"$(BIN)/python" -m benchmarks.roll --deployments 40
 	"$(BIN)/python" -m benchmarks.controller
 	"$(BIN)/python" -m benchmarks.rules
 

@@ -1,6 +1,6 @@
 """`vacate roll` beside a `kubectl drain; command; kubectl uncordon` loop: time and pod moves.
 
-python -m benchmarks.roll [--quick] [--budget 1]
+python -m benchmarks.roll [--quick] [--budget 1] [--deployments 40]
 """
 
 import argparse
@@ -88,6 +88,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a small size, to show that it works")
     parser.add_argument("--budget", default="20%", help="each Deployment's maxUnavailable")
+    parser.add_argument("--deployments", type=int, default=8, help="each has 10 replicas, so 8 put 4 pods on a node")
     args = parser.parse_args()
     budget = int(args.budget) if args.budget.isdecimal() else args.budget
-    asyncio.run(main(Size(10, 2, 10, "0.1", budget) if args.quick else Size(20, 8, 10, "2", budget)))
+    asyncio.run(main(Size(10, 2, 10, "0.1", budget) if args.quick else Size(20, args.deployments, 10, "2", budget)))
