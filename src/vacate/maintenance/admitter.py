@@ -1,5 +1,6 @@
 """Runs admission: keeps the queue, asks `admit` whenever something changes, and commits to the ledger."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from vacate.maintenance.calls import Call
 from vacate.maintenance.census import Census
 from vacate.maintenance.gates import Gates
 from vacate.maintenance.ledger import Entries, History, Ledger, Place
+from vacate.maintenance.pacing import Pace
 from vacate.maintenance.pools import read_pool
 from vacate.maintenance.queue import Queue
 from vacate.maintenance.resources import Maintenance, MaintenancePool
@@ -92,12 +94,16 @@ class Admitter:
             self._world.admission_due.set()
 
     async def run(self) -> None:
+        pace = Pace()
         try:
             while True:
+                before = time.process_time()
                 pause = await self._pass()
                 if pause != 0:
                     self._on_pass()
-                    await self._world.admission_due.wait(pause)
+                    if rest := pace.rest_after(time.process_time() - before, time.monotonic()):
+                        await asyncio.sleep(rest)
+                    await self._world.admission_due.wait(pause and max(0, pause - rest))
         finally:
             await self._gates.close()
 
