@@ -110,7 +110,9 @@ async def test_watching_a_controller_start_work_and_stop(controlled):
     await request(cluster, "first", "a")
     await until_phase(cluster, "first", "Drained")
     await request(cluster, "second", "b")
-    await until_shows(lambda state: state["pools"][0]["queued"] == 1 and state["pools"][-1]["problem"])
+    # Pools' counts follow a moment later, and `first` too was queued for a moment.
+    await until_shows(lambda state: (state["pools"][0]["held"], state["pools"][0]["queued"]) == (1, 1))
+    await until_shows(lambda state: state["pools"][-1]["problem"])
     state = await until_shows(lambda state: "pool (default) is full" in state["maintenances"][-1]["waitingFor"])
     assert state["controller"]["state"] == "Leading"
     assert [(pool["name"], pool["nodes"], pool["held"]) for pool in state["pools"]] == [
