@@ -27,9 +27,8 @@ def released(item: Maintenance | None) -> bool:
 def fulfilled(item: Maintenance | None) -> bool:
     if item is None or item.terminating:
         raise VacateError("was released by someone else")
-    admitted = item.status.condition("Admitted")
-    if admitted and admitted.reason == "Invalid":
-        raise VacateError(f"is not valid: {admitted.message}. Edit it, or `vacate release {item.name}`")
+    if invalid := item.status.invalid:
+        raise VacateError(f"is not valid: {invalid.message}. Edit it, or `vacate release {item.name}`")
     if item.status.phase == "Failed":
         raise VacateError(
             f"failed: {item.status.failure}. Next, `vacate retry {item.name}` or `vacate release {item.name}`"

@@ -14,7 +14,7 @@ _BRIEF = ("Stopping", "BudgetTurn", "CatchingUp")
 _BRIEF_SECONDS = 1.0
 
 
-def json_line(event: msgspec.Struct) -> None:
+def json_line(event: object) -> None:
     write(msgspec.json.encode(event).decode())
 
 

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
-import msgspec
 
 from vacate.cli.connection import connect_options, connection_flags, ignored_namespace, run
 from vacate.cli.drain_flags import drain_flags, drain_options
 from vacate.cli.flags import DURATION, Command, flag, switch
 from vacate.cli.lines import PlainLines, json_line
-from vacate.cli.output import on_terminal, say, say_error, say_warning, write
-from vacate.cli.plan import print_findings
+from vacate.cli.output import on_terminal, say, say_error, say_warning
+from vacate.cli.plan import BLOCKED, print_findings
 from vacate.cli.roll_progress import RollProgress
 from vacate.cli.targets import node_names, target_flags, uncordon_command
 from vacate.drain.options import DrainOptions
@@ -28,7 +27,6 @@ from vacate.roll.rollout import Roll, open_roll
 from vacate.roll.unmarking import abandon
 from vacate.text import counted, name_some, printable
 
-BLOCKED = 3
 _ROLL = "Roll"
 
 
@@ -102,7 +100,7 @@ async def _plan_passes(found: Roll, as_json: bool) -> bool:
     findings = await found.findings()
     blockers = sum(finding.severity == "blocker" for finding in findings)
     if as_json:
-        _json({"type": "planned", "verdict": "blocked" if blockers else "ok", "findings": findings})
+        json_line({"type": "planned", "verdict": "blocked" if blockers else "ok", "findings": findings})
     elif findings:
         print_findings(findings, sys.stderr)
     if blockers:
@@ -115,7 +113,7 @@ async def _rehearse(found: Roll, options: RollOptions, drain: DrainOptions, as_j
     for name in await found.rehearse():
         words = command_for(options.command, name)
         if as_json:
-            _json({"type": "rehearsed", "node": name, "command": words})
+            json_line({"type": "rehearsed", "node": name, "command": words})
         else:
             say(f"node/{name} would be drained, then: {shlex.join(words)} {suffix}")
 
@@ -167,7 +165,7 @@ async def _abandon(
     async with Client(connection) as client:
         result = await abandon(client, names, selector, command, drain.dry_run, json_line if as_json else PlainLines())
     if as_json:
-        _json({"type": "abandoned", "cleared": result.cleared, "cordoned": result.cordoned})
+        json_line({"type": "abandoned", "cleared": result.cleared, "cordoned": result.cordoned})
         return 0
     if not result.cleared:
         say_warning("these nodes are in no unfinished roll")
@@ -177,7 +175,3 @@ async def _abandon(
         say_warning(f"the command may have run on {name_some(result.cordoned, 20)}, so the cordon stays there")
         say(f"Once you have checked: {uncordon_command(result.cordoned, connection)}", sys.stderr)
     return 0
-
-
-def _json(value: object) -> None:
-    write(msgspec.json.encode(value).decode())

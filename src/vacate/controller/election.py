@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from vacate.durations import utcnow
 from vacate.errors import ApiError, ForbiddenError, NotFoundError, VacateError
-from vacate.kube.client import MERGE, Client
+from vacate.kube.client import JSON_PATCH, MERGE, Client
 from vacate.kube.kinds import Kind
 from vacate.kube.mirror import Mirror
 from vacate.kube.objects import Object, Slim
@@ -20,7 +20,6 @@ T = TypeVar("T")
 
 LEASE_NAME = "vacate"
 _LONGEST_REQUEST_SECONDS = 10  # so that giving up a long Lease still fits in a pod's grace period
-_JSON_PATCH = "application/json-patch+json"
 log = logging.getLogger("vacate.election")
 
 
@@ -193,7 +192,7 @@ class Election:
             {"op": "test", "path": "/spec/acquireTime", "value": self._claims[-1]},
             {"op": "replace", "path": f"/spec/{field}", "value": value},
         ]
-        await self._send("PATCH", LEASE_NAME, patch, _JSON_PATCH, seconds)
+        await self._send("PATCH", LEASE_NAME, patch, JSON_PATCH, seconds)
 
     async def _send(self, method: str, name: str, body: object, style: str, seconds: float = math.inf) -> None:
         path = LEASES.path(self._namespace, name)

@@ -21,6 +21,7 @@ from vacate.kube.transport import Transport
 
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
 APPLY = "application/apply-patch+yaml"
 
 IN_FLIGHT = 16  # each costs a TLS handshake, and more do not make the server faster

@@ -13,6 +13,7 @@ from vacate.durations import parse_duration
 from vacate.errors import ConfigError
 from vacate.kube.objects import Node
 from vacate.kube.selectors import Selector
+from vacate.limits import as_number
 from vacate.maintenance.resources import MaintenancePool, Window
 from vacate.maintenance.settings import selector_problem
 
@@ -38,11 +39,7 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
         return self.selector.matches(labels) and not any(item.matches(labels) for item in self.excluded)
 
     def limit(self, size: int) -> int:
-        if self.max_unavailable is None:
-            return size
-        if isinstance(self.max_unavailable, int):
-            return self.max_unavailable
-        return max(self.least, size * int(self.max_unavailable.removesuffix("%")) // 100)
+        return size if self.max_unavailable is None else as_number(self.max_unavailable, size, self.least)
 
 
 DEFAULT = Pool(name="(default)")

@@ -203,6 +203,12 @@ class MaintenanceStatus(Part, frozen=True, kw_only=True):
     def condition(self, kind: str) -> StatusCondition | None:
         return next((item for item in self.conditions if item.type == kind), None)
 
+    @property
+    def invalid(self) -> StatusCondition | None:
+        """The Admitted condition, if it says that the spec cannot be carried out."""
+        admitted = self.condition("Admitted")
+        return admitted if admitted and admitted.reason == "Invalid" else None
+
 
 class Maintenance(Object):
     """A request to take one node out of service. Deleting it gives the node back."""

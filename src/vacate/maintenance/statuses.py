@@ -5,7 +5,7 @@ from typing import TypeVar
 import msgspec
 
 from vacate.errors import ApiError
-from vacate.kube.client import Client
+from vacate.kube.client import JSON_PATCH, Client
 from vacate.kube.kinds import Kind
 from vacate.kube.mirror import Mirror
 from vacate.kube.objects import Object
@@ -20,7 +20,7 @@ async def write_status(client: Client, kind: Kind[T], mirror: Mirror[T], item: T
         {"op": "add", "path": "/status", "value": status},
     ]
     try:
-        written = await client.patch(kind, item.name, patch, subresource="status", style="application/json-patch+json")
+        written = await client.patch(kind, item.name, patch, subresource="status", style=JSON_PATCH)
     except ApiError as error:
         if error.code not in (404, 409):
             raise

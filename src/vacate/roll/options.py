@@ -7,6 +7,7 @@ import msgspec
 
 from vacate.errors import ConfigError
 from vacate.kube.selectors import is_label_key
+from vacate.limits import as_number
 
 
 class RollOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,4 +39,4 @@ class RollOptions(msgspec.Struct, frozen=True, kw_only=True):
             raise ConfigError(
                 f"--max-unavailable must be a number from 1 up, or 1% to 100%, not {self.max_unavailable!r}"
             )
-        return max(1, nodes * number // 100) if found[2] else number
+        return as_number(self.max_unavailable, nodes) if found[2] else number

@@ -135,8 +135,7 @@ class Context:
             timer.cancel()
         self._timers[node] = asyncio.get_running_loop().call_later(after, self._ring, node)
 
-    def touch_all(self, *_: object) -> None:
-        """Arguments are ignored, so that this can serve as any listener."""
+    def touch_all(self) -> None:
         self._touched.update(node.name for node in self.world.nodes.values())
         self._touched.update(item.spec.node_name for item in self.maintenances())
         self._wakeup.set()

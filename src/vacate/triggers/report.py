@@ -75,8 +75,8 @@ class Report:
         if new and rule_of(new) == self._rule.name:
             if new.status.phase != "Succeeded":
                 self._active[new.name] = new.spec.node_name
-            if (admitted := new.status.condition("Admitted")) and admitted.reason == "Invalid":
-                self._invalid[new.name] = admitted.message[:512]
+            if invalid := new.status.invalid:
+                self._invalid[new.name] = invalid.message[:512]
         if before != (self._active.get(item.name), self._invalid.get(item.name)):
             self.due.set()
 

@@ -10,6 +10,7 @@ from msgspec import Meta as Doc
 from vacate.kube.kinds import Kind
 from vacate.kube.objects import Meta, Object
 from vacate.kube.selectors import Selector, is_label_value
+from vacate.limits import as_number
 from vacate.maintenance.resources import API_VERSION, Duration, Part, Percentage, StatusCondition, Text, Work
 from vacate.maintenance.settings import selector_problem
 from vacate.triggers.daemon_set_update_spec import DaemonSetUpdateTrigger
@@ -92,9 +93,7 @@ class RuleSpec(Part, frozen=True, kw_only=True):
 
     def node_limit(self, selected: int) -> int:
         """`maxNodes` as a number, when the rule selects so many nodes."""
-        if isinstance(self.max_nodes, int):
-            return self.max_nodes
-        return max(1, selected * int(self.max_nodes.removesuffix("%")) // 100)
+        return as_number(self.max_nodes, selected)
 
 
 class Refusal(Part, frozen=True, kw_only=True):

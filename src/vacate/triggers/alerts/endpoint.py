@@ -3,12 +3,13 @@
 import asyncio
 import hmac
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from vacate.durations import utcnow
 from vacate.errors import ConfigError, VacateError
@@ -19,7 +20,6 @@ from vacate.triggers.alerts.clusters import Clusters
 from vacate.triggers.alerts.delivery import deliver
 from vacate.triggers.alerts.payload import MAX_BYTES, PayloadError, read_alerts
 
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 log = logging.getLogger("vacate.alerts")
 _BODY_SECONDS = 10
 _AT_ONCE = 64  # requests; bounds the memory that their bodies take

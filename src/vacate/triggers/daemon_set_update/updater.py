@@ -132,14 +132,13 @@ class _Updater:
         halted = failed = ""
         if maintenance and not maintenance.terminating:
             status = maintenance.status
-            admitted = status.condition("Admitted")
             if decisions.driver_failed(maintenance):
                 halted = f"the driver did not come up on {name}: {status.failure}. Correct the DaemonSet to resume"
             elif decisions.halts(maintenance):
                 halted = f"the corrected driver has yet to come up on {name}"
             elif status.phase == "Failed":
                 failed = f"{name}: {status.failure}. Run `vacate retry {maintenance.name}`"
-            elif admitted and admitted.reason == "Invalid":
-                failed = f"{name}: {admitted.message}"
+            elif invalid := status.invalid:
+                failed = f"{name}: {invalid.message}"
         self._context.problem("Halted", halted, about=name)
         self._context.problem("NodeStuck", failed, about=name)

@@ -272,8 +272,8 @@ def _failure(maintenance: Maintenance | None) -> str:
     if maintenance is None or maintenance.terminating:
         return ""
     status = maintenance.status
-    if (admitted := status.condition("Admitted")) and admitted.reason == "Invalid":
-        return f"cannot drain node: {admitted.message}"
+    if invalid := status.invalid:
+        return f"cannot drain node: {invalid.message}"
     if status.phase == "Failed":
         return f"failed to drain node: {status.failure}. Run `vacate retry {maintenance.name}`"
     return f"failed to drain node: {status.failure}" if status.failure and status.phase != "Drained" else ""
