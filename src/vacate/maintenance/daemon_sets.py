@@ -39,11 +39,17 @@ def needs_restart(pod: Pod, wanted: str | None, entry: StepStatus) -> bool:
 
 
 async def restart_pod(
-    world: World, node: str, ref: DaemonSetRef, entry: StepStatus, seconds: float, progress: Callable[[str], None]
+    world: World,
+    evictor: Evictor,
+    node: str,
+    ref: DaemonSetRef,
+    entry: StepStatus,
+    seconds: float,
+    progress: Callable[[str], None],
 ) -> str:
     """Return why it failed, or "". A newer revision starts the work, and its time limit, over."""
     client, key, changed = world.client, f"{ref.namespace}/{ref.name}", Wakeup()
-    evictor, evicted = Evictor(client), set()
+    evicted: set[str] = set()
 
     def pod_changed(old: Pod | None, new: Pod | None) -> None:
         if (pod := new or old) and pod.spec.node_name == node:

@@ -123,7 +123,7 @@ class _Follower:
         self._timer.cancel()
 
 
-async def run_step(world: World, item: Maintenance, index: int, progress: Progress) -> str:
+async def run_step(world: World, engine: Engine, item: Maintenance, index: int, progress: Progress) -> str:
     step, entry, name = steps_of(item.spec)[index], item.status.steps[index], item.spec.node_name
     node = await world.client.find(NODES, name)
     if node is None or node.uid != item.status.node_uid:
@@ -136,7 +136,7 @@ async def run_step(world: World, item: Maintenance, index: int, progress: Progre
         seconds = max(round(left), min(seconds, _RESUMED_SECONDS))
     world.recorder.node(name, "StepStarting", f"Running {step.action} for Maintenance {item.name}")
     if step.daemon_set:
-        error = await restart_pod(world, name, step.daemon_set, entry, seconds, progress)
+        error = await restart_pod(world, engine.evictor, name, step.daemon_set, entry, seconds, progress)
     else:
         error = await run_action(world, step.action, Call(node, item, f"{index}/{entry.attempt}", True), seconds)
     if error and step.expect_reboot and (node := await world.client.find(NODES, name)):

@@ -199,7 +199,7 @@ class Worker:
 
     def _work(self, item: Maintenance, node: Node | None, move: Move) -> Coroutine[Any, Any, str]:
         if move.act == "run":
-            return work.run_step(self._world, item, move.step, self._note_progress)
+            return work.run_step(self._world, self._shop.engine, item, move.step, self._note_progress)
         assert node is not None
         if move.act == "check":
             return work.check_health(self._world, item, node, move.step, self._note_progress)
