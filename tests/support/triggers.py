@@ -56,13 +56,13 @@ async def until_rule(cluster, name, reason="Running", **fields):
     return ready.message
 
 
-async def until_maintenance(cluster, name, check=lambda item: True):
+async def until_maintenance(cluster, name, check=lambda item: True, what="as expected"):
     async def reached():
         found = await cluster.client.find(MAINTENANCES, name)
         return found if found and check(found) else None
 
     try:
-        return await stage.until(reached, f"maintenance {name}")
+        return await stage.until(reached, f"maintenance {name}: {what}")
     except VacateError as error:
         raise AssertionError(f"{error}. It is: {await cluster.client.find(MAINTENANCES, name)}") from None
 

@@ -1,26 +1,12 @@
 """What the tests of the SR-IOV and driver update triggers share."""
 
-from pathlib import Path
-
-import yaml
-
 from vacate.maintenance.recorder import EVENTS
 from vacate.maintenance.resources import MAINTENANCES
 from vacate.sandbox import stage
 from vacate.triggers.rule import RULES
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 
-
-def example(name):
-    return list(yaml.safe_load_all((EXAMPLES / name).read_text()))
-
-
-async def change_rule(cluster, name, **spec):
-    await cluster.client.patch(RULES, name, {"spec": spec})
-
-
-async def until_rule(cluster, name, holds, what):
+async def until_rule_status(cluster, name, holds, what):
     """Wait for a status, of the rule's present spec, of which `holds` is true."""
 
     async def check():
@@ -29,20 +15,6 @@ async def until_rule(cluster, name, holds, what):
         return rule.status if current and holds(rule.status) else None
 
     return await stage.until(check, f"rule {name}: {what}")
-
-
-async def until_reason(cluster, name, reason):
-    """Return the message of the rule's Ready condition once it has this reason."""
-    status = await until_rule(cluster, name, lambda status: status.conditions[0].reason == reason, reason)
-    return status.conditions[0].message
-
-
-async def until_maintenance(cluster, name, holds, what):
-    async def check():
-        found = await cluster.client.find(MAINTENANCES, name)
-        return found if found and holds(found) else None
-
-    return await stage.until(check, f"maintenance {name}: {what}")
 
 
 async def requested_nodes(cluster):

@@ -7,14 +7,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from tests.support.controller import start_controller, until_phase
-from tests.support.upgrades import (
-    change_rule,
-    example,
-    requested_nodes,
-    until_maintenance,
-    until_reason,
-    until_rule,
-)
+from tests.support.triggers import edit_rule, example, until_maintenance, until_rule
+from tests.support.upgrades import requested_nodes, until_rule_status
 from vacate.kube.kinds import DAEMON_SETS, NODES, PODS
 from vacate.kube.mirror import Mirror
 from vacate.maintenance.resources import MAINTENANCES
@@ -157,7 +151,7 @@ async def test_a_broken_driver_halts_the_rollout_and_a_corrected_one_resumes_it(
 
     async with History().of(cluster) as history:
         await publish(cluster, "2", ready="false")
-        assert "did not come up on a" in await until_reason(cluster, "ofed", "Halted")
+        assert "did not come up on a" in await until_rule(cluster, "ofed", "Halted")
         # The pool has room for the others, so only the halt keeps them back, across a restart too.
         await controller.command.kill()
         for name in "bc":
@@ -178,7 +172,7 @@ async def test_a_broken_driver_halts_the_rollout_and_a_corrected_one_resumes_it(
         await publish(cluster, "4")
         await until_updated(cluster, "4", "a", "b", "c")
     assert history.cordons == {name: [True, False] for name in "abc"}
-    await until_reason(cluster, "ofed", "Running")
+    await until_rule(cluster, "ofed", "Running")
 
 
 async def test_a_rollback_restores_the_failed_node_and_spares_the_rest(cluster):
@@ -193,7 +187,7 @@ async def test_a_rollback_restores_the_failed_node_and_spares_the_rest(cluster):
 
     async with History().of(cluster) as history:
         await publish(cluster, "2")
-        await until_reason(cluster, "ofed", "Halted")
+        await until_rule(cluster, "ofed", "Halted")
         (failed,) = (name for name, version in (await versions(cluster)).items() if version == "2")
         verdict.touch()
         await publish(cluster, "1")
@@ -212,14 +206,14 @@ async def test_a_failed_drain_keeps_the_old_driver_and_a_slow_driver_frees_its_n
     await start_controller(cluster)
 
     await publish(cluster, "2", ready="false")
-    assert "vacate retry ofed.a" in await until_reason(cluster, "ofed", "NodeStuck")
+    assert "vacate retry ofed.a" in await until_rule(cluster, "ofed", "NodeStuck")
     await until_states(cluster, a="failed")
     assert (await versions(cluster), (await cluster.node("a")).cordoned) == ({"a": "1"}, True)
 
-    await change_rule(cluster, "ofed", template={"drain": {"force": True}})
+    await edit_rule(cluster, "ofed", template={"drain": {"force": True}})
     await until_maintenance(cluster, "ofed.a", lambda m: m.spec.drain.force, "the new template")
     await cluster.client.patch(MAINTENANCES, "ofed.a", {"metadata": {"annotations": {"vacate.dev/retry": "1"}}})
-    await until_reason(cluster, "ofed", "Halted")
+    await until_rule(cluster, "ofed", "Halted")
     assert [pod.name for pod in await cluster.pods(labels="app!=mofed")] == ["bystander"]
 
     await until_version(cluster, "2", "a")
@@ -235,18 +229,18 @@ async def test_a_rule_says_what_is_wrong_and_a_dry_run_changes_nothing(cluster):
     await cluster.add_nodes("a", labels=NIC)
     await add_rule(cluster, dryRun=True)
     await start_controller(cluster)
-    assert "mofed does not exist" in await until_reason(cluster, "ofed", "DaemonSetMissing")
+    assert "mofed does not exist" in await until_rule(cluster, "ofed", "DaemonSetMissing")
     await add_driver(cluster, running=1, strategy="RollingUpdate")
-    assert "OnDelete" in await until_reason(cluster, "ofed", "NotOnDelete")
+    assert "OnDelete" in await until_rule(cluster, "ofed", "NotOnDelete")
 
     strategy = {"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": None}}}
     await cluster.client.patch(DAEMON_SETS, "mofed", strategy, cluster.namespace)
     await publish(cluster, "2")
-    await until_rule(cluster, "ofed", lambda status: status.would_request == "a", "would ask for a")
+    await until_rule_status(cluster, "ofed", lambda status: status.would_request == "a", "would ask for a")
     assert (await requested_nodes(cluster), await versions(cluster)) == ([], {"a": "1"})
     assert STATE not in (await cluster.node("a")).labels
 
-    await change_rule(cluster, "ofed", dryRun=False, trigger={"daemonSetUpdate": {"driver": None}})
+    await edit_rule(cluster, "ofed", dryRun=False, trigger={"daemonSetUpdate": {"driver": None}})
     await until_phase(cluster, "ofed.a", "Succeeded")
     assert await versions(cluster) == {"a": "2"}
     assert not any(key.startswith("nvidia.com/") for key in (await cluster.node("a")).labels)

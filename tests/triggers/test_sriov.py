@@ -5,15 +5,10 @@ import asyncio
 import pytest
 
 from tests.support.controller import start_controller, until_gone
-from tests.support.upgrades import (
-    change_rule,
-    example,
-    requested_nodes,
-    until_event,
-    until_maintenance,
-    until_reason,
-    until_rule,
-)
+from tests.support.drains import names_on
+from tests.support.maintenances import cordoned
+from tests.support.triggers import edit_rule, example, until_maintenance, until_rule
+from tests.support.upgrades import requested_nodes, until_event, until_rule_status
 from vacate.kube.kinds import BUDGETS, NODES
 from vacate.kube.mirror import Mirror
 from vacate.maintenance.resources import MAINTENANCES
@@ -43,14 +38,6 @@ async def add_rule(cluster, name="sriov", drain=None, **spec):
 
 def user(name, node, **options):
     return manifests.pod(name, node, containers=sriov.containers(), **options)
-
-
-async def names_on(cluster, node):
-    return sorted(pod.name for pod in await cluster.pods(node))
-
-
-async def cordoned(cluster):
-    return sorted(node.name for node in await cluster.client.list(NODES) if node.cordoned)
 
 
 async def until_queued(cluster, node, behind):
@@ -103,7 +90,7 @@ async def test_the_example_drains_in_part_or_in_full_and_survives_a_restart(clus
     await b.until_told("Idle")
     assert (await cordoned(cluster), await requested_nodes(cluster), await unmarked.told()) == ([], [], None)
 
-    await change_rule(cluster, "sriov", trigger={"sriov": {"unmarkedNodes": True}})
+    await edit_rule(cluster, "sriov", trigger={"sriov": {"unmarkedNodes": True}})
     await unmarked.until_told("DrainComplete")
     assert await requested_nodes(cluster) == ["unmarked"]
 
@@ -119,7 +106,7 @@ async def test_a_failed_drain_holds_the_node_and_retries_until_it_succeeds_or_th
     await until_maintenance(cluster, "sriov.a", lambda m: m.status.attempts >= 2, "two failed attempts")
     assert (await a.told(), await cordoned(cluster)) == ("Draining", ["a"])
     assert (await until_event(cluster, "a", "failed to drain node"))["type"] == "Warning"
-    assert "vnf" in await until_reason(cluster, "sriov", "NodeStuck")
+    assert "vnf" in await until_rule(cluster, "sriov", "NodeStuck")
     await a.ask("Idle")
     await a.until_told("Idle")
     assert (await names_on(cluster, "a"), await cordoned(cluster)) == (["vnf"], [])
@@ -128,7 +115,7 @@ async def test_a_failed_drain_holds_the_node_and_retries_until_it_succeeds_or_th
     await until_maintenance(cluster, "sriov.a", lambda m: m.status.attempts, "a failed attempt")
     await cluster.client.delete(BUDGETS, "vnf", cluster.namespace)
     await a.until_told("DrainComplete")
-    await until_reason(cluster, "sriov", "Running")
+    await until_rule(cluster, "sriov", "Running")
 
     # The daemon may reboot on DrainComplete, so the word does not outlive the cordon.
     await cluster.patch_node("a", {"spec": {"unschedulable": False}})
@@ -168,7 +155,7 @@ async def test_pool_configs_set_the_limits(cluster):
     await edge[0].ask("Idle")
     await edge[2].until_told("DrainComplete")
     await cluster.client.patch(sriov.POOL_CONFIGS, "tiny", {"spec": {"maxUnavailable": "lots"}}, cluster.namespace)
-    assert "maxUnavailable is 'lots'" in await until_reason(cluster, "sriov", "InvalidPool")
+    assert "maxUnavailable is 'lots'" in await until_rule(cluster, "sriov", "InvalidPool")
     await cluster.client.patch(sriov.POOL_CONFIGS, "tiny", {"spec": {"maxUnavailable": None}}, cluster.namespace)
     await tiny.until_told("DrainComplete")
     assert await both.told() == "Idle"
@@ -244,7 +231,7 @@ async def test_a_machine_config_pool_is_paused_from_the_first_drain_to_the_last(
     await cluster.client.patch(MACHINE_CONFIG_POOLS, "worker", {"spec": {"paused": True}})
     await a.reconfigure()
     await stray.ask("Drain_Required")
-    assert "stray: cannot find its MachineConfigPool" in await until_reason(cluster, "sriov", "RequestFailed")
+    assert "stray: cannot find its MachineConfigPool" in await until_rule(cluster, "sriov", "RequestFailed")
     assert (await cordoned(cluster), await machine_pool(cluster)) == ([], (True, "Idle"))
 
 
@@ -263,7 +250,9 @@ async def test_a_deleted_rule_finishes_its_handshakes_and_unpauses_before_it_goe
     await cluster.client.delete(RULES, "sriov")
     await start_controller(cluster, "--lease-duration=3s")
     await until_gone(cluster, "sriov.b")
-    await until_rule(cluster, "sriov", lambda s: s.conditions[0].message.endswith("finished with a"), "waiting for a")
+    await until_rule_status(
+        cluster, "sriov", lambda s: s.conditions[0].message.endswith("finished with a"), "waiting for a"
+    )
     assert (await a.told(), await cordoned(cluster)) == ("DrainComplete", ["a"])
     assert await machine_pool(cluster) == (True, "Paused")
 
@@ -305,8 +294,8 @@ async def test_a_deleted_rule_that_can_finish_nothing_goes_and_its_node_stays_he
     await a.ask("Drain_Required")
     await a.until_told("DrainComplete")
     await cluster.client.delete(RULES, "sriov")
-    await until_reason(cluster, "sriov", "Deleting")
-    await change_rule(cluster, "sriov", **edit)
+    await until_rule(cluster, "sriov", "Deleting")
+    await edit_rule(cluster, "sriov", **edit)
     await until_no_rule(cluster)
     assert await cordoned(cluster) == ["a"]
 
@@ -331,7 +320,7 @@ async def test_a_rule_waits_for_its_crds_and_obeys_dry_run_and_its_selector(clus
     await cluster.add_nodes("plain")
     await add_rule(cluster, dryRun=True, nodeSelector={"matchLabels": {"ours": "yes"}})
     await start_controller(cluster)
-    assert "Install it" in await until_reason(cluster, "sriov", "MissingCRD")
+    assert "Install it" in await until_rule(cluster, "sriov", "MissingCRD")
     spec = {"nodeName": "plain"}
     await stage.create(cluster.client, manifest(MAINTENANCES.api_version, "Maintenance", "other", spec=spec))
     await until_maintenance(cluster, "other", lambda m: m.status.phase == "Drained", "drained")
@@ -342,17 +331,17 @@ async def test_a_rule_waits_for_its_crds_and_obeys_dry_run_and_its_selector(clus
     (theirs,) = await add_nodes(cluster, "theirs")
     await theirs.ask("Drain_Required")
     await ours.ask("Drain_Required")
-    await until_rule(cluster, "sriov", lambda status: status.would_request == "ours", "would ask for ours")
-    await until_reason(cluster, "sriov", "Running")
+    await until_rule_status(cluster, "sriov", lambda status: status.would_request == "ours", "would ask for ours")
+    await until_rule(cluster, "sriov", "Running")
     assert (await requested_nodes(cluster), await ours.told()) == ([], None)
 
-    await change_rule(cluster, "sriov", dryRun=False)
+    await edit_rule(cluster, "sriov", dryRun=False)
     await ours.until_told("DrainComplete")
     assert (await requested_nodes(cluster), await theirs.told()) == (["ours"], None)
 
     # A second rule leaves the handshake to the first, which finishes it though the node has left both.
     await add_rule(cluster, "second", nodeSelector={"matchLabels": {"ours": "yes"}})
-    assert "rule sriov drains it too" in await until_reason(cluster, "second", "NodeStuck")
+    assert "rule sriov drains it too" in await until_rule(cluster, "second", "NodeStuck")
     assert (await requested_nodes(cluster), await ours.told()) == (["ours"], "DrainComplete")
     await cluster.patch_node("ours", {"metadata": {"labels": {"ours": None}}})
     await ours.ask("Idle")
