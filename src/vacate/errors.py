@@ -50,6 +50,10 @@ class ForbiddenError(ApiError):
     """The server rejected the credentials, or the user lacks an RBAC permission."""
 
 
+class MissingPermissionError(ForbiddenError):
+    """Only the latter. Code that can do without a permission catches this, so that lapsed credentials stop it."""
+
+
 class DrainError(VacateError):
     """A node was not drained. `remaining` maps each pod still on it (`namespace/name`) to the reason."""
 

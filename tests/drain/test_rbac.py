@@ -135,3 +135,35 @@ async def test_a_404_from_a_gateway_means_neither_no_eviction_api_nor_a_pod_gone
         assert "could not find" in str((await run.outcomes())["a"])
 
     assert await untouched_on(cluster, "a") == ["web"]
+
+
+OPTIONAL_READS = {
+    "uncordon looks for surges": ("uncordon a", "/pods"),
+    "drain watches PDBs": ("drain a --force", "/poddisruptionbudgets"),
+    "plan reads PDBs": ("plan a --force", "/poddisruptionbudgets"),
+    "the report follows replicas": ("drain a --force --report report.json", "/deployments"),
+}
+
+
+@pytest.mark.parametrize(("line", "path"), OPTIONAL_READS.values(), ids=OPTIONAL_READS.keys())
+async def test_lapsed_credentials_are_not_taken_for_a_missing_optional_permission(cluster, proxy, tmp_path, line, path):
+    await cluster.add_nodes("a", unschedulable=True)
+    await cluster.add(m.pod("web", "a"), running=1)
+
+    async def lapse(call):
+        return web.json_response({"kind": "Status", "code": 401}, status=401) if call.path.endswith(path) else None
+
+    proxy.fault = lapse
+    result = await cluster.vacate(*line.split(), kubeconfig=proxy.kubeconfig, cwd=tmp_path)
+
+    assert result.status == 1
+    assert "rejected the credentials (401)" in result.err
+    assert await untouched_on(cluster, "a") == ["web"]
+
+
+async def test_a_missing_permission_has_the_code_forbidden(cluster):
+    await cluster.add_nodes("a")
+
+    result = await cluster.vacate("drain", "a", "-o", "json", kubeconfig=await cluster.user(*without("pods", "list")))
+
+    assert json.loads(result.out.splitlines()[-1])["code"] == "Forbidden"

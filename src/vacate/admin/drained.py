@@ -6,7 +6,7 @@ from vacate.api.maintenance import Maintenance
 from vacate.drain.check import DrainCheck, check_drained, compare
 from vacate.drain.filters import Facts
 from vacate.durations import utcnow
-from vacate.errors import ForbiddenError
+from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.kinds import NODES
 from vacate.maintenance.drain_options import drain_config
@@ -24,16 +24,9 @@ async def confirm_drained(client: Client, item: Maintenance, namespace: str) -> 
     if item.status.drained and item.spec.drain.enabled:
         try:
             return Confirmation(await check_drained(client, node, holder, config))
-        except ForbiddenError as error:
-            _unless_unauthenticated(error)
+        except MissingPermissionError:
             unchecked = "its pods were not checked, which needs permission to list pods and get DaemonSets"
     try:
         return Confirmation(compare(await client.find(NODES, node), (), holder, config, Facts(utcnow())), unchecked)
-    except ForbiddenError as error:
-        _unless_unauthenticated(error)
+    except MissingPermissionError:
         return Confirmation(DrainCheck(None), "its cordon and pods were not checked, as you may not get nodes")
-
-
-def _unless_unauthenticated(error: ForbiddenError) -> None:
-    if error.code == 401:
-        raise error

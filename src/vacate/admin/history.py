@@ -6,7 +6,7 @@ from vacate.api.history import RECORDS, Record, record_of
 from vacate.api.keys import HISTORY
 from vacate.api.maintenance import MAINTENANCES
 from vacate.durations import utcnow
-from vacate.errors import ConfigError, ForbiddenError
+from vacate.errors import ConfigError, MissingPermissionError
 from vacate.kube.client import Client
 
 
@@ -20,7 +20,7 @@ async def read_history(client: Client, namespace: str, node: str = "", since: fl
     records = {item.uid: record_of(item, now) for item in ended}
     try:
         stored = await client.list(RECORDS, namespace, labels=HISTORY)
-    except ForbiddenError as error:
+    except MissingPermissionError as error:
         raise ConfigError(f"{error}. The history is kept in those, and the chart's history Role allows it") from None
     records |= {item.data.uid: item.data for item in stored if item.data}
     chosen = [

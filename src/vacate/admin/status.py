@@ -18,7 +18,7 @@ from vacate.api.pool import POOLS, MaintenancePool, emergency_stop
 from vacate.api.rule import RULES, MaintenanceRule, RolloutStatus
 from vacate.api.triggers import Trigger
 from vacate.durations import utcnow
-from vacate.errors import ForbiddenError
+from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import CONFIG_MAPS, LEASES, NODES, Kind, T
@@ -105,7 +105,7 @@ def leader_of(lease: Lease | None, now: datetime) -> Leader:
 async def find_leader(client: Client, namespace: str) -> Leader:
     try:
         return leader_of(await client.find(LEASES, LEASE_NAME, namespace), utcnow())
-    except ForbiddenError:
+    except MissingPermissionError:
         return Leader("Unknown")
 
 
@@ -171,7 +171,7 @@ async def overviews(client: Client, namespace: str) -> AsyncGenerator[Overview]:
     """The state now, then each different one, of whatever the user may read."""
     async with AsyncExitStack() as stack:
         wakeup = Wakeup()
-        refusals: dict[str, ForbiddenError] = {}
+        refusals: dict[str, MissingPermissionError] = {}
         missing = await missing_definitions(client)
         installed = MAINTENANCES.plural not in missing
 
@@ -180,7 +180,7 @@ async def overviews(client: Client, namespace: str) -> AsyncGenerator[Overview]:
                 return None
             try:
                 opened = await stack.enter_async_context(Informer(client, kind, namespace if name else "", name=name))
-            except ForbiddenError as error:
+            except MissingPermissionError as error:
                 refusals.update({} if name else {kind.plural: error})
                 return None
             stack.enter_context(opened.listen(wakeup.set, wakeup.set))

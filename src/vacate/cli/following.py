@@ -12,7 +12,7 @@ from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.cli.output import say, say_error, say_warning
 from vacate.cli.status import phase_of, why
 from vacate.durations import format_duration
-from vacate.errors import ForbiddenError, VacateError
+from vacate.errors import MissingPermissionError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.tasks import Wakeup, gather
@@ -80,7 +80,7 @@ async def _following(
 
             try:
                 shared = await watch() if len(items) > 1 else None
-            except ForbiddenError:  # permission to get each is enough
+            except MissingPermissionError:  # permission to get each is enough
                 shared = None
             followed += [_Followed(item, await watch(item.name) if shared is None else shared) for item in items]
             async with asyncio.timeout(timeout or None):

@@ -19,7 +19,7 @@ from vacate.cli.following import wait_until_done, wait_until_released
 from vacate.cli.installed import describe_leader, namespace_flag, run_installed
 from vacate.cli.output import say, say_warning
 from vacate.cli.targets import node_names, target_flags
-from vacate.errors import ConfigError, ForbiddenError
+from vacate.errors import ConfigError, MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.kinds import NODES
 from vacate.kube.selectors import is_dns_name, parse_selector
@@ -91,7 +91,7 @@ def request(name: str, wait: bool, timeout: float, namespace: str, **flags: Any)
         nodes = named or [node.name for node in await find_nodes(client, [], selector)]
         if not nodes:
             raise ConfigError(f"no node matches {selector}")
-        with suppress(ForbiddenError):  # permission to create a Maintenance is enough
+        with suppress(MissingPermissionError):  # permission to create a Maintenance is enough
             for node in named:
                 if not await client.find(NODES, node):
                     say_warning(f"there is no node {node}, so its Maintenance will wait for one")

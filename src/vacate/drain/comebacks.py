@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from vacate.drain.filters import bypasses_cordon
 from vacate.drain.workloads import lineage
-from vacate.errors import ForbiddenError
+from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.kinds import WORKLOADS
 from vacate.kube.objects import CORDON_TAINT, Owner, Pod
@@ -39,7 +39,7 @@ async def may_return(client: Client, node: str, evicted: Iterable[Pod]) -> set[s
             return True
         try:
             found = await client.find(kind, owner.name, namespace)
-        except ForbiddenError:
+        except MissingPermissionError:
             return True
         return found is not None and found.spec.template.spec.node_name == node
 

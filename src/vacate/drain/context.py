@@ -18,7 +18,7 @@ from vacate.drain.limiter import EvictionLimiter
 from vacate.drain.pdbs import never_allows, pdbs_of
 from vacate.drain.replicas import Replicas
 from vacate.drain.workloads import WorkloadId
-from vacate.errors import ForbiddenError
+from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES, PODS
@@ -106,7 +106,7 @@ class DrainContext:
         read = self._cordons[name]
         async with read.lock:
             if time.monotonic() >= read.at + _CORDON_READ_SECONDS:
-                with suppress(ForbiddenError):
+                with suppress(MissingPermissionError):
                     node = await self.engine.client.find(NODES, name)
                     read.cordoned = node is None or node.cordoned
                 read.at = time.monotonic()

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from vacate.drain.events import OnEvent, Reporter
 from vacate.drain.surge import undo_surges
-from vacate.errors import ApiError, ForbiddenError, VacateError
+from vacate.errors import ApiError, MissingPermissionError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import DryRun, Node
@@ -59,7 +59,7 @@ async def uncordon(client: Client, node: Node, dry_run: DryRun, on_event: OnEven
     message = f"was held by {'; '.join(holder.describe() for holder in lifted)}" if lifted else ""
     report("uncordoned", code="" if node.cordoned else "Already", message=message)
     if dry_run == "none":
-        with suppress(ForbiddenError):  # whoever may not list pods has no surge to undo
+        with suppress(MissingPermissionError):  # whoever may not list pods has no surge to undo
             await undo_surges(client, node.name, report)
 
 

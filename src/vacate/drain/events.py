@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from vacate.durations import utcnow
+from vacate.errors import ForbiddenError
 
 EventType = Literal[
     "cordoned",  # code `Already` if it was so before; a message if others hold it too
@@ -79,4 +80,4 @@ class Reporter:
 
 def error_code(error: Exception) -> str:
     """The code of the `failed` event that an error causes."""
-    return type(error).__name__.removesuffix("Error")
+    return "Forbidden" if isinstance(error, ForbiddenError) else type(error).__name__.removesuffix("Error")

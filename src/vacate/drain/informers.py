@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from vacate.errors import ForbiddenError, NotFoundError
+from vacate.errors import MissingPermissionError, NotFoundError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import BETA_PDBS, NODES, PDBS, PODS, VOLUME_ATTACHMENTS
@@ -70,7 +70,7 @@ class InformerFactory:
         async with AsyncExitStack() as stack:
             try:
                 informer = await stack.enter_async_context(pdb_informer(self._client))
-            except (ForbiddenError, NotFoundError):
+            except (MissingPermissionError, NotFoundError):
                 informer = None
             yield informer
 

@@ -12,7 +12,7 @@ from vacate.drain.events import Wait
 from vacate.drain.pdbs import is_stale, sync_failure
 from vacate.drain.workloads import WorkloadId, workload_of
 from vacate.durations import format_duration, utcnow
-from vacate.errors import ForbiddenError
+from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import WORKLOADS
@@ -94,7 +94,7 @@ class Replicas:
         kind = WORKLOADS.get((workload.api_version, workload.kind))
         async with self._reading:
             if kind and time.monotonic() >= self._read_at + _REREAD_SECONDS:
-                with suppress(ForbiddenError):
+                with suppress(MissingPermissionError):
                     self._owner = owner = await self._client.find(kind, workload.name, workload.namespace)
                     self.wanted = owner.spec.replicas if owner and not owner.terminating else 0
                 self._read_at = time.monotonic()

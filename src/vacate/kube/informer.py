@@ -8,7 +8,7 @@ from typing import Generic, Self
 
 import msgspec
 
-from vacate.errors import ApiError, ForbiddenError, VacateError
+from vacate.errors import ApiError, ForbiddenError, MissingPermissionError, VacateError
 from vacate.kube.client import Backoff, Client
 from vacate.kube.kinds import Kind, T
 from vacate.kube.objects import Object
@@ -130,8 +130,8 @@ class Informer(Generic[T]):
                     self._kind, self._namespace, labels=self._labels, fields=self._fields, keep=self._known
                 )
                 return items
-            except ForbiddenError as error:
-                if not self._name or error.code == 401:
+            except MissingPermissionError:
+                if not self._name:
                     raise
                 self._may_list = False  # kubectl gets by with `get` on a node, so we must too
         found = await self._client.find(self._kind, self._name, self._namespace)
@@ -163,7 +163,7 @@ class Informer(Generic[T]):
                 await self._watch_once()
                 pause = 0.0 if time.monotonic() - started > 0.5 else 0.1  # never spin on watches cut short
                 backoff = Backoff(self._client.retry_timeout)
-            except ForbiddenError:
+            except ForbiddenError:  # if it is the credentials, the list will say so
                 self._poll_until = time.monotonic() + _WATCH_AGAIN_SECONDS
                 return
             except VacateError as error:

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Self
 
 from vacate.durations import timestamp, utcnow
-from vacate.errors import ForbiddenError, VacateError
+from vacate.errors import MissingPermissionError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.kinds import EVENTS
 from vacate.kube.replies import is_conflict
@@ -85,7 +85,7 @@ class Recorder:
                     await self._client.create(EVENTS, event, namespace)
             except VacateError as error:
                 if self._quiet:
-                    self._forbidden = isinstance(error, ForbiddenError) and error.code == 403
+                    self._forbidden = isinstance(error, MissingPermissionError)
                 elif not is_conflict(error):  # else only the first reply was lost
                     log.warning("cannot record an event: %s", error)
             self._queue.task_done()

@@ -7,7 +7,15 @@ import ssl
 import aiohttp
 import msgspec
 
-from vacate.errors import ApiError, ConfigError, ForbiddenError, NotFoundError, UnreachableError, VacateError
+from vacate.errors import (
+    ApiError,
+    ConfigError,
+    ForbiddenError,
+    MissingPermissionError,
+    NotFoundError,
+    UnreachableError,
+    VacateError,
+)
 
 _RBAC = re.compile(r'User ".*" cannot \w+ (resource|path)')
 
@@ -50,7 +58,7 @@ def api_error(code: int, body: bytes, retry_after: str = "") -> ApiError:
             if anonymous
             else "Ask a cluster administrator for that RBAC permission"
         )
-        error, message = ForbiddenError, f"{message}. {fix}"
+        error, message = MissingPermissionError, f"{message}. {fix}"
     return error(
         message,
         code=code,
@@ -66,6 +74,11 @@ def is_retriable(error: VacateError) -> bool:
     if isinstance(error, ApiError):
         return error.code in (429, 500, 502, 503, 504)
     return isinstance(error, UnreachableError)
+
+
+def is_refusal(error: VacateError) -> bool:
+    """The server knew who asked, and said no. Neither time nor new credentials would change that."""
+    return isinstance(error, ApiError) and error.code != 401 and not is_retriable(error)
 
 
 def is_conflict(error: Exception) -> bool:

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 
 import msgspec
 
-from vacate.errors import ForbiddenError, VacateError
+from vacate.errors import MissingPermissionError, VacateError
 from vacate.kube.client import Backoff, Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import DAEMON_SETS, LEASES
@@ -142,9 +142,7 @@ class _Watch:
     async def follow_lease(self, stack: AsyncExitStack, changed: Wakeup, on_warning: OnReason) -> None:
         try:
             leases = await stack.enter_async_context(Informer(self._client, LEASES, LEASE_NAMESPACE, name=self._name))
-        except ForbiddenError as error:
-            if error.code == 401:
-                raise
+        except MissingPermissionError:
             message = (
                 f"cannot read the Lease of node {self._name}, so it counts as back once it reads Ready{_AS_IF_DEAD}. "
                 f"Ask for the RBAC permissions get, list and watch on leases in {LEASE_NAMESPACE}"

@@ -13,7 +13,7 @@ import msgspec
 from vacate.drain.config import DrainConfig
 from vacate.drain.eviction import Evictor, outcome_of
 from vacate.drain.filters import REFUSALS, Facts, classify
-from vacate.errors import ApiError, ForbiddenError, NotFoundError, VacateError
+from vacate.errors import ApiError, MissingPermissionError, NotFoundError, VacateError
 from vacate.kube.client import Backoff, Client
 from vacate.kube.kinds import PODS, WORKLOADS, unreadable
 from vacate.kube.objects import Owner, Pod
@@ -73,7 +73,7 @@ class _Asker:
         else:
             permission = "create on pods/eviction"
             error = await self._answer(lambda: self._evictor.evict(pod, options))
-        if isinstance(error, ForbiddenError):
+        if isinstance(error, MissingPermissionError):
             self.results.forbidden.add(permission)
         elif error and (is_denial(error) or is_webhook_failure(error)):
             self.results.denials[template_of(pod)] = error
@@ -81,7 +81,7 @@ class _Asker:
     async def _create(self, pod: Pod, manifest: dict[str, Any]) -> None:
         path = PODS.path(pod.namespace)
         error = await self._answer(lambda: self._client.send("POST", path, manifest, {"dryRun": "All"}))
-        if isinstance(error, ForbiddenError):
+        if isinstance(error, MissingPermissionError):
             self.results.forbidden.add("create on pods")
         elif error is None or (not is_denial(error) and (is_conflict(error) or "exceeded quota" in str(error))):
             # The name and the quota are checked last, and the departing pod still holds both. See `QuotaUsage`.
@@ -136,7 +136,7 @@ class _Asker:
             return msgspec.json.decode(await self._client.request("GET", path), type=dict[str, Any])
         except NotFoundError:
             return None
-        except ForbiddenError:
+        except MissingPermissionError:
             if path.split("/")[-2] == PODS.plural:
                 self.results.forbidden.add("get on pods")
             return None

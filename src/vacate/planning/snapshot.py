@@ -8,7 +8,7 @@ from vacate.drain.config import DrainConfig
 from vacate.drain.filters import daemon_set_of
 from vacate.drain.workloads import WorkloadId, is_deployment, workload_of
 from vacate.durations import utcnow
-from vacate.errors import ForbiddenError, NotFoundError
+from vacate.errors import MissingPermissionError, NotFoundError
 from vacate.kube import kinds
 from vacate.kube.client import Client
 from vacate.kube.kinds import Kind, T
@@ -133,9 +133,7 @@ class _Reader:
     async def _optional(self, kind: Kind[T], read: Awaitable[list[T]]) -> list[T]:
         try:
             return await read
-        except ForbiddenError as error:
-            if error.code != 403:
-                raise
+        except MissingPermissionError:
             self.unreadable.add(kind.plural)
             return []
 
@@ -171,7 +169,7 @@ class _Reader:
         first, second = (each, listed) if len(keys) <= _FEW else (listed, each)
         try:
             items = await first()
-        except ForbiddenError:
+        except MissingPermissionError:
             items = await self._optional(kind, second())
         return {item.key: item for item in items}
 

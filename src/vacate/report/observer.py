@@ -11,7 +11,7 @@ import msgspec
 
 from vacate.drain.events import Event
 from vacate.durations import utcnow
-from vacate.errors import ForbiddenError
+from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import DEPLOYMENTS, PODS, STATEFUL_SETS
@@ -171,7 +171,7 @@ async def _follow_replicas(stack: AsyncExitStack, client: Client, kind: str, cou
         if item := new or old:
             counts.set_replicas(f"{kind}/{item.key}", new.spec.replicas if new and not new.terminating else 0)
 
-    with suppress(ForbiddenError):  # a roll has never needed this permission, so the pods are counted instead
+    with suppress(MissingPermissionError):  # a roll has never needed this permission, so the pods are counted instead
         informer = await stack.enter_async_context(Informer(client, _SCALED[kind]))
         stack.enter_context(informer.listen(on_change))
         for item in informer.values():

@@ -17,12 +17,12 @@ from vacate.drain.events import Event, Reporter
 from vacate.drain.operations import clean_up, drain_node
 from vacate.drain.progress import OnProgress
 from vacate.durations import format_duration, utcnow
-from vacate.errors import ApiError, NotFoundError, VacateError
+from vacate.errors import NotFoundError, VacateError
 from vacate.kube.client import Backoff
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node, Pod, node_of
-from vacate.kube.replies import is_retriable
+from vacate.kube.replies import is_refusal
 from vacate.nodes.back import REBOOT_STATUSES, Before, ready_daemon_sets, wait_until_back
 from vacate.nodes.lock import NodeLock, working_on
 from vacate.nodes.record import hold_patch, is_held_by, release_patch
@@ -253,8 +253,7 @@ class NodeRoll:
                 await write()
                 return
             except VacateError as error:
-                refused = isinstance(error, ApiError) and error.code != 401 and not is_retriable(error)
-                if refused or isinstance(error, RollError):
+                if is_refusal(error) or isinstance(error, RollError):
                     raise
                 self._on_wait(Reason("ApiServer", str(error)))
                 await asyncio.sleep(backoff.after(error))
