@@ -50,6 +50,16 @@ def outranking(cpus=2, **spec):
     return paced(with_cpus(cpus), **{"containers": ONE_CPU, "priority": 9} | spec)
 
 
+def sharing(on, limit):
+    builder = Builder().run("web", on, volumes=mounting("data")).pdb("web", len(on) - 1)
+    return builder.volume("data", modes=["ReadWriteMany"], csi={"driver": "nfs"}).attach_limit("b", "nfs", limit)
+
+
+def with_own_volume(builder, on, **spec):
+    builder.run("db", on, "StatefulSet", volumes=mounting("own"), **spec)
+    return builder.volume("own", name="own", csi={"driver": "nfs"})
+
+
 def job(**spec):
     return paced(with_cpus(0), "Job", containers=ONE_CPU).controller("web", "Job", **spec)
 
@@ -125,7 +135,10 @@ CASES = {
         outranking(9, affinity=shunning("peer")).run("peer", "b", priority=9).run("low", "b"),
         "NoRoom!",
     ),
-    "it displaces an earlier replacement": (outranking().run("low", "a", containers=ONE_CPU), "LastReplica NoRoom"),
+    "it displaces an earlier replacement": (
+        outranking().run("low", "a", containers=ONE_CPU),
+        "LastReplica NoRoom Preemption",
+    ),
     "a Job that is retried": (job(backoffLimit=6), "NoRoom! RunningJob"),
     "a Job that fails takes its other pods along": (job(backoffLimit=0), "RunningJob"),
     "a Job at its last failure": (job(backoffLimit=6, status={"failed": 6}), "RunningJob"),
@@ -144,12 +157,15 @@ CASES = {
     "another scheduler": (web(schedulerName="volcano"), "NotModelled"),
     "a ResourceClaim": (web(resourceClaims=[{"name": "gpu"}]), "NotModelled"),
     "an ephemeral volume": (web(volumes=[{"name": "v", "ephemeral": {}}]), "NotModelled"),
-    "a shared claim under an attach limit": (
-        web(volumes=mounting("data")).volume("data", modes=["ReadWriteMany"], csi={"driver": "nfs"})
-        .attach_limit("b", "nfs", 1),
-        "NotModelled",
+    "a shared volume takes one attachment for all its pods": (sharing("aa", limit=1), ""),
+    "and needs that one": (sharing("aa", limit=0), "NoRoom!"),
+    "unless the node has it already": (sharing("aab", limit=1), ""),
+    "another volume has the last one": (with_own_volume(sharing("aa", limit=1), "b"), "NoRoom!"),
+    "preempting all its pods frees its attachment": (
+        with_own_volume(sharing("bb", limit=1), "a", priority=9),
+        "LastReplica Preemption",
     ),
-    "and under none": (web(volumes=mounting("data")).volume("data", modes=["ReadWriteMany"]), ""),
+    "a shared volume under no limit": (web(volumes=mounting("data")).volume("data", modes=["ReadWriteMany"]), ""),
     "a shared ReadWriteOnce claim": (paced(volumes=mounting("data")).volume("data"), "NotModelled"),
     "affinity to a pod that stays": (web(affinity=near("db")).run("db", "b"), ""),
     "affinity to a pod that moves": (web(affinity=near("db")).run("db", "ab"), "NotModelled"),
@@ -191,6 +207,16 @@ def test_preemption_takes_only_the_lowest_pods_that_it_must_and_names_them():
     for priority, app in enumerate(("lowest", "middle", "upper")):
         builder.run(app, "b", containers=ONE_CPU, priority=priority)
     assert finding(builder.plan(), "Preemption").message.endswith("such as shop/lowest-0 on b")
+
+
+def test_a_replacement_that_comes_late_may_preempt_those_that_came_before_it():
+    result = with_own_volume(sharing("aa", limit=1), "a", priority=9).plan()
+
+    assert codes(result) == "LastReplica NoRoom Preemption"
+    assert (
+        "such as the replacement of shop/web-0, the replacement of shop/web-1" in finding(result, "Preemption").message
+    )
+    assert "not enough volume attachments for nfs" in finding(result, "NoRoom").message
 
 
 def test_a_victim_that_a_pdb_then_waits_for_may_keep_the_drain_from_ending():

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from vacate.drain import pdbs
 from vacate.drain.workloads import WorkloadId
-from vacate.kube.objects import DEFAULT_SCHEDULER
+from vacate.kube.objects import DEFAULT_SCHEDULER, Pod
 from vacate.planning.evictions import Context, Eviction
 from vacate.planning.node_sets import node_set
 from vacate.planning.pdb_checks import by_pdb, past_pdb
@@ -66,8 +66,10 @@ class ReplacementChecks:
         for workload, group in _by_workload(returning).items():
             if not any(map(self._returns, unreplaced.get(workload, ()))):
                 yield self._may_return(group)
-        for group in _by_workload(worst_case.victims).values():
-            yield self._preempts(group)
+        # In the best case some replacements come late, and may then preempt those that came before them.
+        victims = best_case.victims | worst_case.victims
+        for group in _by_workload(victims).values():
+            yield self._preempts(group, [pod for eviction in group for pod in victims[eviction]])
         for group in _by_workload(filter(self._unmodelled, self._evictions)).values():
             message = f"its replacement {self._unmodelled(group[0])}, so the plan cannot tell whether it would run"
             if not worst_case.needed.isdisjoint(group):
@@ -175,9 +177,11 @@ class ReplacementChecks:
             message += "; the drain fails if that repeats"
         return _finding("ToleratesCordon", severity, group, message, self._leave_it)
 
-    def _preempts(self, group: Sequence[Eviction]) -> Finding:
-        victims = [pod for eviction in group for pod in self._worst_case.victims[eviction]]
-        names = name_some((f"{pod.key} on {pod.spec.node_name}" for pod in victims), 3)
+    def _preempts(self, group: Sequence[Eviction], victims: Sequence[Pod]) -> Finding:
+        def name(pod: Pod) -> str:
+            return f"the replacement of {pod.key}" if pod.uid in self._leaving else f"{pod.key} on {pod.spec.node_name}"
+
+        names = name_some(set(map(name, victims)), 3)
         message = (
             f"no node has capacity for its replacement, which would preempt pods of lower priority, such as {names}"
         )

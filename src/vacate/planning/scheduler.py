@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 
 from vacate.kube.objects import Pod
 from vacate.planning.node_filters import NodeFilters, Rule, allowed_by
 from vacate.planning.node_sets import NodeSet, PodCounts, Ranking, members, node_set
 from vacate.planning.pod_filters import Constraint, PodFilters
-from vacate.planning.resources import Amounts, requests
+from vacate.planning.resources import ONE, Amounts, requests
 from vacate.planning.snapshot import Snapshot
-from vacate.planning.volumes import Volumes
+from vacate.planning.volumes import SharedVolume, Volumes
 from vacate.text import counted
 
 _PREEMPTION_CANDIDATES = 10  # the scheduler, too, compares only a sample of the nodes
@@ -29,6 +29,7 @@ class Replacement:
     constraints: list[Constraint]
     suitable: NodeSet  # the nodes that pass `rules`
     open: NodeSet  # those of them that have the resources now
+    shared: tuple[SharedVolume, ...] = ()  # not in `amounts`, since a node may have them attached already
 
     def allowed(self, nodes: NodeSet, cordoned: NodeSet) -> NodeSet:
         for constraint in self.constraints:
@@ -64,12 +65,12 @@ class Scheduler:
 
     def replacement(self, pod: Pod) -> Replacement:
         node_filters, amounts = self.node_filters, self.amounts(pod)
-        rules = node_filters.rules(pod.spec.scheduling)
+        rules, shared = node_filters.rules(pod.spec.scheduling), self.volumes.shared(pod)
         if pod.spec.volumes:
             rules += tuple(self.volumes.rules(pod))
         suitable = allowed_by(rules, node_filters.all)
         constraints = self.pod_filters.constraints(pod)
-        return Replacement(pod, amounts, rules, constraints, suitable, suitable & node_filters.fitting(amounts))
+        return Replacement(pod, amounts, rules, constraints, suitable, suitable & node_filters.fitting(amounts), shared)
 
     def open_by_preemption(self, replacement: Replacement) -> NodeSet:
         """The suitable nodes that would have the resources without their pods of lower priority."""
@@ -80,7 +81,9 @@ class Scheduler:
 
     def _rank_after_preemption(self, priority: int, resource: str) -> Ranking:
         def freed(pods: list[Pod]) -> int:
-            return sum(dict(self.amounts(pod)).get(resource, 0) for pod in pods if pod.spec.priority < priority)
+            lower = [pod for pod in pods if pod.spec.priority < priority]
+            shared = {volume for pod in lower for volume in self.volumes.shared(pod) if volume.resource == resource}
+            return sum(dict(self.amounts(pod)).get(resource, 0) for pod in lower) + len(shared) * ONE
 
         nodes = zip(self.node_filters.free, self.running_on, strict=True)
         return Ranking([free[resource] + freed(pods) for free, pods in nodes])
@@ -104,6 +107,7 @@ class Placement:
         # These two hold the nodes that have changed.
         self._free: dict[int, dict[str, int]] = {}
         self._pods_on: dict[int, list[Pod]] = {}
+        self._users_on: dict[int, Counter[SharedVolume]] = {}  # how many of a node's pods mount each
         # The nodes found to lack some amounts, and to lack them even for a pod of some priority.
         self._too_full: defaultdict[Amounts, NodeSet] = defaultdict(int)
         self._too_full_to_preempt: defaultdict[tuple[Amounts, int], NodeSet] = defaultdict(int)
@@ -138,10 +142,13 @@ class Placement:
         for choice in (*preferred, nodes):
             while candidates := nodes & choice & ~self._too_full[amounts]:
                 node = candidates.bit_length() - 1 if pack else self._next_in_turn(candidates)
-                if self._has(node, amounts):
+                if not self._has(node, amounts):
+                    self._too_full[amounts] |= 1 << node
+                elif self._cannot_attach(replacement, node):
+                    nodes &= ~(1 << node)
+                else:
                     self._bind(replacement, node)
                     return True
-                self._too_full[amounts] |= 1 << node
         return False
 
     def _next_in_turn(self, candidates: NodeSet) -> int:
@@ -159,6 +166,21 @@ class Placement:
                 return False
         return True
 
+    def _cannot_attach(self, replacement: Replacement, node: int) -> str:
+        """The resource that the node lacks for those of the shared volumes that it does not have yet, or ""."""
+        if not replacement.shared:
+            return ""
+        free, users = self._free.get(node) or self._node_filters.free[node], self._users(node)
+        needed = Counter(volume.resource for volume in replacement.shared if not users[volume])
+        own = dict(replacement.amounts)
+        return next((name for name, count in needed.items() if free[name] < own.get(name, 0) + count * ONE), "")
+
+    def _users(self, node: int) -> Counter[SharedVolume]:
+        if node not in self._users_on:
+            mounted = map(self._scheduler.volumes.shared, self._scheduler.running_on[node])
+            self._users_on[node] = Counter(chain.from_iterable(mounted))
+        return self._users_on[node]
+
     def _bind(self, replacement: Replacement, node: int) -> None:
         self._occupy(replacement.pod, replacement.amounts, node, 1)
         self._pods_on[node].append(replacement.pod)
@@ -170,6 +192,11 @@ class Placement:
         free = self._free[node]
         for resource, amount in amounts:
             free[resource] = free.get(resource, 0) - amount * pods
+        for volume in self._scheduler.volumes.shared(pod) if pod.spec.volumes else ():
+            users = self._users(node)
+            was_attached = users[volume] > 0
+            users[volume] += pods
+            free[volume.resource] -= ((users[volume] > 0) - was_attached) * ONE
         self._count(self._counts_of(pod), node, pods)
 
     def preempt(self, replacement: Replacement) -> list[Pod] | None:
@@ -203,7 +230,8 @@ class Placement:
                 self._occupy(pod, self._scheduler.amounts(pod), node, number)
 
         def fits() -> bool:
-            return self._has(node, replacement.amounts) and bool(replacement.allowed(1 << node, self.cordoned))
+            has_room = self._has(node, replacement.amounts) and not self._cannot_attach(replacement, node)
+            return has_room and bool(replacement.allowed(1 << node, self.cordoned))
 
         priority, present = replacement.pod.spec.priority, self._pods_on.get(node, self._scheduler.running_on[node])
         lower = sorted((pod for pod in present if pod.spec.priority < priority), key=lambda pod: -pod.spec.priority)
@@ -234,6 +262,7 @@ class Placement:
         for name, allowed in rules:
             ruled_out[name] += (nodes & ~allowed).bit_count()
             nodes &= allowed
+        ruled_out.update(f"not enough {name}" for n in members(nodes) if (name := self._cannot_attach(replacement, n)))
         return "; ".join(f"{counted(number, 'node')}: {name}" for name, number in ruled_out.items() if number)
 
     def _resource_rule(self, resource: str, amount: int) -> Rule:

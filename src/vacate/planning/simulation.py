@@ -307,11 +307,10 @@ class _Simulation:
         if (victims := placement.preempt(replacement)) is None:
             return False
         for victim in victims:
+            self._outcome.victims.setdefault(eviction, []).append(victim)
             if moved := self._by_uid.get(victim.uid):  # an earlier replacement, which looks for a node again
                 self._count_replaced(moved, -1)
                 self._pending.append(moved)
-                continue
-            self._outcome.victims.setdefault(eviction, []).append(victim)
-            if victim.healthy and not self._best_case:  # at worst its own replacement never runs
+            elif victim.healthy and not self._best_case:  # at worst its own replacement never runs
                 self._count_ready(workload_of(victim), self._context.pdb_of(victim), -1)
         return True

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from vacate.kube.objects import PersistentVolume, Pod, VolumeClaim
 from vacate.planning.node_filters import NodeFilters, Rule
@@ -13,6 +14,11 @@ _UNLIMITED = 2**40
 # A pod mounts these to use the machine, not to keep data there.
 _SYSTEM_PATHS = ("/proc", "/sys", "/dev", "/run", "/var/run", "/var/log", "/etc", "/lib", "/usr", "/boot")
 _DATA_TYPES = ("", "Directory", "DirectoryOrCreate", "FileOrCreate")
+
+
+class SharedVolume(NamedTuple):
+    name: str
+    resource: str  # what its attachment uses up
 
 
 def _attachments_of(driver: str) -> str:
@@ -54,9 +60,17 @@ class Volumes:
         return [pair for pair in self._bound(pod) if pair[0].key in lasting and not _is_recreated(pair[0], pod)]
 
     def attachments(self, pod: Pod) -> Amounts:
-        """A volume that other pods use is left out, because it may be attached to the new node already."""
+        """Those of the volumes that no other pod uses."""
         drivers = Counter(volume.spec.csi.driver for claim, volume in self._bound(pod) if self._users[claim.key] < 2)
         return tuple((_attachments_of(name), drivers[name] * ONE) for name in sorted(self._limited & drivers.keys()))
+
+    def shared(self, pod: Pod) -> tuple[SharedVolume, ...]:
+        """Its volumes under an attach limit that other pods use too. Each counts once on a node."""
+        if not (self._limited and pod.spec.volumes):
+            return ()
+        volumes = (volume for claim, volume in self._bound(pod) if self._users[claim.key] > 1)
+        limited = (volume for volume in volumes if volume.spec.csi.driver in self._limited)
+        return tuple({SharedVolume(volume.name, _attachments_of(volume.spec.csi.driver)) for volume in limited})
 
     def rules(self, pod: Pod) -> Iterator[Rule]:
         for claim, volume in self._kept(pod):
@@ -68,10 +82,8 @@ class Volumes:
         kept = self._kept(pod)
         if any(volume.ephemeral for volume in pod.spec.volumes) or len(kept) < len(list(self._bound(pod))):
             return "needs a new volume, and storage capacity is not modelled"
-        for claim, volume in (pair for pair in kept if self._users[pair[0].key] > 1):
-            if volume.spec.csi.driver in self._limited:
-                return f"shares claim {claim.name} with other pods, under an attach limit"
-            if claim.spec.access_modes == ("ReadWriteOnce",):
+        for claim, _ in kept:
+            if self._users[claim.key] > 1 and claim.spec.access_modes == ("ReadWriteOnce",):
                 return f"shares the ReadWriteOnce claim {claim.name}, and may be scheduled apart from its other users"
         return ""
 
