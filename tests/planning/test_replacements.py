@@ -219,6 +219,24 @@ def test_a_replacement_that_comes_late_may_preempt_those_that_came_before_it():
     assert "not enough volume attachments for nfs" in finding(result, "NoRoom").message
 
 
+WAITS = {
+    "wait_for_replacements": lambda builder: builder.plan(wait_for_replacements=True),
+    "a PDB": lambda builder: builder.pdb("low", 2).plan(),
+}
+
+
+@pytest.mark.parametrize("plan", WAITS.values(), ids=WAITS.keys())
+@pytest.mark.parametrize(("priority", "verdict"), [(9, "ok"), (0, "blocked")], ids=["higher", "equal"])
+def test_a_workload_may_have_moved_before_one_of_higher_priority_takes_its_capacity(plan, priority, verdict):
+    builder = with_cpus(3).run("low", "aaa", containers=ONE_CPU)
+    result = plan(builder.run("top", "aaa", containers=ONE_CPU, priority=priority).pdb("top", 2))
+
+    assert result.verdict == verdict
+    if verdict == "ok":
+        assert codes(result) == "NoRoom Preemption"
+        assert "may not end" in finding(result, "NoRoom").message
+
+
 def test_a_victim_that_a_pdb_then_waits_for_may_keep_the_drain_from_ending():
     builder = with_cpus(1).run("top", "a", containers=ONE_CPU, priority=9).run("web", "b", containers=ONE_CPU)
     builder.run("web", "a", meta={"uid": "here", "name": "here"}).pdb("web", 1)

@@ -145,8 +145,7 @@ class Drain:
     def stuck(self) -> list[Pod]:
         """The pods that, at worst, keep their nodes from being drained while all of these are cordoned."""
         outcome = self._worst_case
-        waits = (item for item in outcome.unreplaced if item.awaited or (item.tolerates_cordon and not item.may_stay))
-        stuck = {*outcome.left, *waits}
+        stuck = outcome.stuck
         if len(stuck) >= len(self._names):  # then each node may keep one: any pod of a PDB can be the one refused
             used_up = {item.pdb for item in outcome.blocked}
             stuck.update(item for item in self._evictions if item.pdb in used_up)

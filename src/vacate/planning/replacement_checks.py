@@ -87,11 +87,12 @@ class ReplacementChecks:
         config, stalls = self._config, {}
         waiting = {item.pdb for item in outcome.blocked if pdbs.disruptions_allowed(self._context.pdbs[item.pdb])}
         for eviction in outcome.unreplaced:
+            missing = eviction not in outcome.displaced
             if self._returns(eviction) and outcome.causes[eviction.workload].code == "NoRoom":
                 stalls[eviction.workload] = "it would come back each time"
-            elif eviction in outcome.surged:
+            elif missing and eviction in outcome.surged:
                 stalls[eviction.workload] = f"{config.spell('surge')} would wait for it"
-            elif eviction.awaited:
+            elif missing and eviction.awaited:
                 stalls[eviction.workload] = f"{config.spell('wait_for_replacements')} would wait for it"
             elif eviction.healthy and eviction.pdb in waiting and config.delete_after is None:
                 stalls[eviction.workload] = f"PDB {eviction.pdb} would wait for it"

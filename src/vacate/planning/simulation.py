@@ -5,7 +5,7 @@ twice: in the worst order and in the best. Only what goes wrong both times is ce
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal, NamedTuple
@@ -18,6 +18,8 @@ from vacate.planning.node_sets import NodeSet
 from vacate.planning.quotas import QuotaUsage
 from vacate.planning.scheduler import Placement
 from vacate.planning.subjects import pod_names
+
+Stage = tuple[int, ...]  # the pods of one leave before those of the next
 
 _PROMPT = ("Deployment", "ReplicaSet", "ReplicationController")  # these replace a pod before it has stopped
 _NEVER = -(2**62)
@@ -44,20 +46,39 @@ class Outcome:
     causes: dict[WorkloadId | None, Cause] = field(default_factory=dict)  # for each workload among those
     returned: set[Eviction] = field(default_factory=set)  # their replacement fits only a cordoned node, and stays
     victims: dict[Eviction, list[Pod]] = field(default_factory=dict)  # whom their replacement preempts
+    displaced: set[Eviction] = field(default_factory=set)  # their replacement had run before it was preempted
     outages: dict[WorkloadId, Eviction] = field(default_factory=dict)  # with the last ready pod to go
+
+    @property
+    def stuck(self) -> set[Eviction]:
+        """Those that keep the drain from ending."""
+        missing = (item for item in self.unreplaced if item not in self.displaced)
+        return {
+            *self.left,
+            *(item for item in missing if item.awaited or (item.tolerates_cordon and not item.may_stay)),
+        }
 
 
 def simulate(context: Context, nodes: Sequence[str], evictions: Sequence[Eviction]) -> tuple[Outcome, Outcome]:
     """The outcomes in the worst case and in the best."""
 
-    def run(best_case: bool) -> Outcome:
+    def run(best_case: bool, stage: Callable[[Eviction], Stage] = _tier) -> Outcome:
         with context.scheduler.placement(nodes) as placement:
-            return _Simulation(context, placement, evictions, best_case).run()
+            return _Simulation(context, placement, evictions, best_case).run(stage)
 
     worst_case = run(best_case=False)
-    if worst_case.blocked or worst_case.unreplaced or worst_case.last_ready:
-        return worst_case, run(best_case=True)
-    return worst_case, worst_case
+    if not (worst_case.blocked or worst_case.unreplaced or worst_case.last_ready):
+        return worst_case, worst_case
+    best_case = run(best_case=True)
+    if best_case.stuck and best_case.unreplaced and len({item.pod.spec.priority for item in evictions}) > 1:
+        # Workloads move at their own pace. One may be done before a later replacement preempts its pods.
+        lowest_first = run(best_case=True, stage=lambda item: (*item.tier, item.pod.spec.priority))
+        return worst_case, best_case if lowest_first.stuck else lowest_first
+    return worst_case, best_case
+
+
+def _tier(eviction: Eviction) -> Stage:
+    return eviction.tier
 
 
 def _surplus(pdb: PodDisruptionBudget) -> int:
@@ -71,7 +92,7 @@ def _surplus(pdb: PodDisruptionBudget) -> int:
 class _Simulation:
     def __init__(self, context: Context, placement: Placement, evictions: Sequence[Eviction], best_case: bool) -> None:
         self._context, self._placement, self._best_case = context, placement, best_case
-        self._evictions = sorted(evictions, key=lambda item: item.tier)
+        self._evictions = evictions
         self._by_uid = {item.pod.metadata.uid: item for item in evictions}
         self._quotas = QuotaUsage(context.quotas) if context.snapshot.quotas else None
         self._competitors = [] if best_case else context.scheduler.pending
@@ -103,14 +124,14 @@ class _Simulation:
         wanted = {item.replacement.open & ~placement.cordoned for item in needed if item.replacement}
         self._scarce = sorted(wanted - {0}, key=lambda nodes: (nodes.bit_count(), nodes))[:_SCARCEST]
 
-    def run(self) -> Outcome:
-        outcome = self._outcome
-        for _, tier in groupby(self._evictions, key=lambda item: item.tier):
+    def run(self, stage: Callable[[Eviction], Stage]) -> Outcome:
+        outcome, evictions = self._outcome, sorted(self._evictions, key=stage)
+        for _, tier in groupby(evictions, key=stage):
             self._run_tier(list(tier))
         while self._place(last=True):
             pass
         outcome.unreplaced = self._pending
-        outcome.left = [item for item in self._evictions if item not in self._gone]
+        outcome.left = [item for item in evictions if item not in self._gone]
         # A pod that only waits for its predecessor comes last, since the predecessor's own cause says more.
         for eviction in sorted(self._pending, key=lambda item: len(item.predecessors)):
             if eviction.workload in outcome.causes:
@@ -311,6 +332,8 @@ class _Simulation:
             if moved := self._by_uid.get(victim.uid):  # an earlier replacement, which looks for a node again
                 self._count_replaced(moved, -1)
                 self._pending.append(moved)
+                if self._best_case and moved in self._gone:
+                    self._outcome.displaced.add(moved)
             elif victim.healthy and not self._best_case:  # at worst its own replacement never runs
                 self._count_ready(workload_of(victim), self._context.pdb_of(victim), -1)
         return True
