@@ -5,6 +5,7 @@ from aiohttp import web
 
 from vacate.api.keys import WORKING
 from vacate.kube.client import Client
+from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.kubeconfig import ConnectOptions
 from vacate.nodes.lock import NodeLock, claim_on, working_on
@@ -41,6 +42,24 @@ async def test_a_silent_lock_is_taken_over_or_adopted_and_then_left_alone(cluste
 
     assert (len(waits), working_on(await cluster.node("a"))) == (waited, holder)
     await new.release()
+
+
+async def test_a_stale_informer_does_not_hide_another_holders_lock(cluster):
+    await cluster.add_nodes("a")
+    async with Informer(cluster.client, NODES) as frozen:
+        pass
+    first, second = NodeLock(cluster.client, "a", "one"), NodeLock(cluster.client, "a", "two", informer=frozen)
+    waits = asyncio.Queue()
+    await first.acquire(waits.put_nowait)
+
+    waiting = asyncio.create_task(second.acquire(waits.put_nowait))
+    assert ((await waits.get()).code, working_on(await cluster.node("a"))) == ("NodeLocked", "one")
+    await first.release()
+    assert working_on(await waiting) == "two"
+    await cluster.patch_node("a", {"metadata": {"labels": {"changed": "since"}}})
+    await second.release()
+
+    assert WORKING not in (await cluster.node("a")).annotations
 
 
 async def test_a_lock_outlasts_a_lapsed_credential_and_a_node_that_registers_anew(cluster, proxy):

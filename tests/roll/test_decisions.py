@@ -6,10 +6,10 @@ import pytest
 from vacate.api.keys import ROLL
 from vacate.drain.events import Wait
 from vacate.errors import ConfigError
-from vacate.kube.objects import Node
+from vacate.kube.objects import CORDON_TAINT, Node, NodeMeta, NodeSpec, Taint
 from vacate.roll.options import RollOptions
 from vacate.roll.order import Evictions, Member, eligible, least_disruptive
-from vacate.roll.state import RollState, command_digest, digest, needs_command, state_of
+from vacate.roll.state import TODO_TAINT, RollState, command_digest, digest, needs_command, state_of, with_taint
 
 A, B, C = Member("a"), Member("b"), Member("c")
 but = msgspec.structs.replace
@@ -138,6 +138,23 @@ def test_a_version_1_mark_is_read_and_a_newer_one_is_not():
     assert state_of(node(mark=frozen)) == RETURNING
     assert state_of(node(mark=frozen.replace('"version":1', '"version":2'))) is None
     assert state_of(node(mark="[")) is None
+
+
+UNTAINTED = {
+    "with the uncordon": ({"unschedulable": None}, ["theirs"]),
+    "while someone else keeps the cordon": ({"unschedulable": True}, [CORDON_TAINT.key, "theirs"]),
+    "by a write that leaves the cordon alone": ({}, [CORDON_TAINT.key, "theirs"]),
+}
+
+
+@pytest.mark.parametrize(("spec", "left"), UNTAINTED.values(), ids=UNTAINTED.keys())
+def test_the_cordons_taint_goes_only_with_the_cordon(spec, left):
+    taints = (CORDON_TAINT, TODO_TAINT, Taint("theirs", effect="NoSchedule"))
+    cordoned = Node(NodeMeta("a"), NodeSpec(unschedulable=True, taints=taints))
+
+    patch = with_taint(cordoned, {"metadata": {}, "spec": spec}, present=False)
+
+    assert [taint["key"] for taint in patch["spec"]["taints"]] == left
 
 
 def test_what_makes_two_runs_the_same_roll():

@@ -15,6 +15,7 @@ from vacate.api.keys import WORKING
 from vacate.durations import format_duration
 from vacate.errors import VacateError
 from vacate.kube.client import Client
+from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node
 from vacate.kube.writes import Patch, update
@@ -52,7 +53,10 @@ def working_on(node: Node) -> str:
 
 
 class NodeLock:
-    """With `adopt`, a lock of the same holder is taken at once: for a caller that knows its predecessor has stopped."""
+    """With `adopt`, a lock of the same holder is taken at once: for a caller that knows its predecessor has stopped.
+
+    With `informer`, a write that needs no one else's lock to be read saves a request.
+    """
 
     def __init__(
         self,
@@ -63,8 +67,9 @@ class NodeLock:
         adopt: bool = False,
         expiry: float | None = None,
         key: str = WORKING,
+        informer: Informer[Node] | None = None,
     ) -> None:
-        self._client, self.node, self._adopt, self._key = client, node, adopt, key
+        self._client, self.node, self._adopt, self._key, self._informer = client, node, adopt, key, informer
         self._claim = Claim(holder, secrets.token_hex(6), expiry or EXPIRY_SECONDS)
         self._renewer: asyncio.Task[None] | None = None
         self._written = False
@@ -91,10 +96,10 @@ class NodeLock:
 
         started, pause = time.monotonic(), 0.0
         while True:
-            node = await explain(self.node, self._client.get(NODES, self.node))
+            node = await explain(self.node, self._read(expected=""))
             # Only time in which the API server answered counts: during an outage the owner could not renew.
             silence += min(time.monotonic() - started, 2 * pause)
-            node = await explain(self.node, update(self._client, NODES, node, take))
+            node = await explain(self.node, update(self._client, NODES, node, take, informer=self._informer))
             if (claim := claim_on(node, self._key)) is None or claim.run == self._claim.run:
                 break
             if claim != seen:
@@ -134,9 +139,17 @@ class NodeLock:
     async def _try(self, decide: Callable[[Node], Patch | None], seconds: float) -> bool:
         with suppress(VacateError, TimeoutError):
             async with asyncio.timeout(seconds):
-                await update(self._client, NODES, await self._client.get(NODES, self.node), decide)
+                await update(self._client, NODES, await self._read(self._claim.run), decide, informer=self._informer)
             return True
         return False
+
+    async def _read(self, expected: str) -> Node:
+        """The informer's copy will do if it has the expected run's lock: a write follows, and fails if it is stale."""
+        if self._informer is not None and (node := self._informer.get(self.node)):
+            claim = claim_on(node, self._key)
+            if (claim.run if claim else "") == expected:
+                return node
+        return await self._client.get(NODES, self.node)
 
     def _renew(self, node: Node) -> Patch | None:
         """A node that has registered anew gets the lock again. One that was taken over is left to its new owner."""

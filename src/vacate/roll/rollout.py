@@ -268,7 +268,9 @@ class Roll:
 
     def _start(self, name: str) -> None:
         fleet = self.fleet
-        lock = NodeLock(fleet.client, name, fleet.holder.name, adopt=self._run_lock.may_adopt(name))
+        lock = NodeLock(
+            fleet.client, name, fleet.holder.name, adopt=self._run_lock.may_adopt(name), informer=fleet.nodes
+        )
         node_roll = NodeRoll(self._engine, fleet, self.pods, lock, self._options, self._drain, self._on_progress)
         self._started.add(name)
         task = asyncio.create_task(self._roll_node(name, node_roll), name=f"roll of {name}")

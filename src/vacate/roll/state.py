@@ -8,11 +8,11 @@ from typing import Literal
 import msgspec
 
 from vacate.api.keys import ROLL
-from vacate.kube.objects import Node, Taint
+from vacate.kube.objects import CORDON_TAINT, Node, Taint
 from vacate.kube.selectors import parse_selector
 from vacate.kube.writes import Patch
 from vacate.nodes.back import has_rebooted
-from vacate.nodes.taints import taint_patch
+from vacate.nodes.taints import changed_taints, has_taint, taint_id
 from vacate.roll.options import RollOptions
 
 HOLDER_PREFIX = "roll-"
@@ -91,10 +91,13 @@ def with_state(node: Node, state: RollState | None, patch: Patch | None = None) 
 
 def with_taint(node: Node, patch: Patch | None, *, present: bool) -> Patch | None:
     """Add the taint, or its removal, to a patch of the cordon."""
-    if not (taints := taint_patch(node, TODO_TAINT, present=present)):
+    if has_taint(node, TODO_TAINT) == present:
         return patch
-    patch = patch or {"metadata": {}}
-    return patch | {"spec": patch.get("spec", {}) | taints["spec"]}
+    patch, changes = patch or {"metadata": {}}, {taint_id(TODO_TAINT): TODO_TAINT.value if present else None}
+    spec = patch.get("spec", {})
+    if node.cordoned and not spec.get("unschedulable", True):
+        changes[taint_id(CORDON_TAINT)] = None  # Kubernetes would lift it too, but the next node would wait for that
+    return patch | {"spec": spec | {"taints": changed_taints(node, changes)}}
 
 
 def needs_command(node: Node, state: RollState, options: RollOptions) -> bool:
