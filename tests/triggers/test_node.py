@@ -66,9 +66,9 @@ def test_a_bad_value_names_its_field(fields, field):
     assert trigger_problem(NodeTrigger(**fields)).startswith(field)
 
 
-def item(phase, step="Waiting", keep=False, **spec):
-    held = {} if phase in ("Pending", "Succeeded") else {"admittedAt": NOW}
-    status = {"phase": phase, "nodeUID": "1", "steps": [{"action": "x", "state": step}]} | held
+def item(phase, step="Waiting", keep=False, held=True, **spec):
+    slot = {"admittedAt": NOW} if held and phase not in ("Pending", "Succeeded") else {}
+    status = {"phase": phase, "nodeUID": "1", "steps": [{"action": "x", "state": step}]} | slot
     body = {"metadata": {"annotations": {KEEP: "true"} if keep else {}}, "spec": {"nodeName": "a"} | spec}
     return msgspec.convert(body | {"status": status}, Maintenance)
 
@@ -94,6 +94,7 @@ DECISIONS = {
     "succeeded before it was remembered": (case(item("Succeeded", "Done", keep=True)), "wait", REMEMBER),
     "succeeded, and the signal is new": (case(item("Succeeded", "Done")), "withdraw", None),
     "gone while queued": (case(item("Pending"), fires=False, node=None), "withdraw", None),
+    "gone, and failed for that first": (case(item("Failed", held=False), fires=False, node=None), "withdraw", None),
     "gone after a step": (case(item("Failed", "Running"), fires=False, node=None), "wait", None),
     "removed, as asked": (case(item("Drained", afterSteps="Remove"), fires=False, node=None), "wait", FORGET),
 }

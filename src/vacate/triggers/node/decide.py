@@ -65,12 +65,14 @@ def decide(
             return Decision(request=signal.cause, annotations={KEEP: "true"}, answered=(signal.episode,))
         return Decision(answered=forget)
     started, lost = has_started_steps(maintenance), has_lost_node(maintenance, node)
+    if lost and not started and maintenance.status.phase != "Succeeded":
+        return Decision(withdraw="the node is gone", annotations={KEEP: None})
     if is_finished(maintenance) and (lost or KEEP not in maintenance.annotations):
         why = "that work has ended, and the signal is new" if news else ""
         return Decision(withdraw=why, annotations={KEEP: None}, answered=forget)
     if lost:
         # After a step, the work may be what killed the node. Then its failure must stay, to halt the others.
-        return Decision(withdraw="" if started else "the node is gone", annotations={KEEP: None})
+        return Decision(annotations={KEEP: None})
     if not (selected or has_begun(maintenance)):
         return Decision(withdraw="it no longer selects the node", answered=())
     removing = maintenance.spec.after_steps == "Remove" and maintenance.status.phase == "Drained"
