@@ -14,7 +14,7 @@ print(default.cert_store_stats()["x509"], default.verify_mode.value, os.environ[
 """
 
 
-@pytest.mark.parametrize(("module", "loaded"), [("cordon", 0), ("controller", 1)])
+@pytest.mark.parametrize(("module", "loaded"), [("cordon", 0), ("status", 0), ("controller", 1)])
 def test_only_commands_with_their_own_trust_skip_the_systems_and_the_environment_is_restored(sandbox, module, loaded):
     bundle = str(sandbox.authority.certificate)
     env = os.environ | {"SSL_CERT_FILE": bundle}

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass
@@ -97,7 +98,8 @@ async def start_controller(cluster, *flags, config=None, proxy=None, wait=True, 
         path = cluster.home / f"controller-{port}.yaml"
         path.write_text(json.dumps(config))
         flags = ("--config", path, *flags)
-    env = {"POD_NAME": f"replica-{port}"} | (env or {})
+    # Parsing the system's CA bundle would be a fifth of each start.
+    env = {"POD_NAME": f"replica-{port}", "SSL_CERT_FILE": os.devnull} | (env or {})
     command = await cluster.start("controller", f"--listen=127.0.0.1:{port}", *flags, kubeconfig=kubeconfig, env=env)
     secure = any(str(flag).startswith("--tls-cert-file") for flag in flags)
     controller = Controller(command, f"{'https' if secure else 'http'}://127.0.0.1:{port}")

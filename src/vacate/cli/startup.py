@@ -5,14 +5,14 @@ import os
 from importlib import import_module
 from types import ModuleType
 
-# These talk to the API server alone, and always with a TLS context of their own.
-_OWN_TRUST = ("cordon", "drain", "plan", "roll")
+# These call other servers. The rest talk to the API server alone, and always with a TLS context of their own.
+_SYSTEM_TRUST = ("controller", "demo")
 _BUNDLE = "SSL_CERT_FILE"
 
 
 def import_command(module: str) -> ModuleType:
     bundle = os.environ.get(_BUNDLE)
-    if module in _OWN_TRUST:
+    if module not in _SYSTEM_TRUST:
         # aiohttp parses the system's whole CA bundle as it is imported, for a default context.
         os.environ[_BUNDLE] = os.devnull
     gc.disable()  # imports make many objects and no garbage
