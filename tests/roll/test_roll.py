@@ -7,9 +7,13 @@ from tests.roll.scene import Pool
 from tests.support.floor import watch_floor
 from vacate.drain.config import DrainConfig
 from vacate.errors import ConfigError, VacateError
-from vacate.kube.kinds import NODES, PODS
+from vacate.kube.informer import Informer
+from vacate.kube.kinds import DEPLOYMENTS, NODES, PDBS, PODS
 from vacate.roll.events import RollError
+from vacate.roll.evictions import EvictionIndex
+from vacate.roll.order import Evictions
 from vacate.sandbox import manifests as m
+from vacate.sandbox.stage import until
 from vacate.tasks import stop
 
 
@@ -67,6 +71,28 @@ async def test_the_node_whose_budget_is_used_up_goes_last_and_is_waited_for(clus
     await roll
 
     assert pool.ran == ["b", "a"]
+
+
+async def test_what_a_node_would_move_follows_its_pods_and_the_pdbs(cluster):
+    await cluster.add_nodes("a")
+    await cluster.add(m.deployment("web", 2), running=2)
+    pdb = f"{cluster.namespace}/web"
+
+    async def until_it_is(expected):
+        async def same():
+            return index.on("a") == expected
+
+        await until(same, str(expected))
+
+    async with Informer(cluster.client, PODS) as pods, Informer(cluster.client, PDBS) as pdbs:
+        with EvictionIndex(pods, pdbs, DrainConfig()).following() as index:
+            await until_it_is(Evictions(2, {}))
+            await cluster.add(m.budget("web", maxUnavailable=1))
+            await until_it_is(Evictions(2, {pdb: 2}))
+            await cluster.client.patch(DEPLOYMENTS, "web", {"spec": {"replicas": 1}}, cluster.namespace)
+            await until_it_is(Evictions(1, {pdb: 1}))
+            await cluster.client.delete(PDBS, "web", cluster.namespace)
+            await until_it_is(Evictions(1, {}))
 
 
 async def test_zones_go_one_at_a_time_with_a_cooldown(cluster):

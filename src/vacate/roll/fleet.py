@@ -147,6 +147,8 @@ class Fleet:
                     await self.replace(old, new)
             vanished = (name for name, state in self.states.items() if state.command_started and self.is_gone(name))
             missing = tuple(sorted(self.missing.union(filter(self._is_missing, vanished))))
+            if not (missing or any(state.missing for state in self.states.values())):
+                return
             present = [name for name in self.states if not self.is_gone(name)]
             keeper = min(
                 present, key=lambda name: (self.states[name].is_begun, not self.states[name].missing), default=""

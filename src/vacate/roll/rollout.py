@@ -3,7 +3,6 @@
 import asyncio
 import math
 import time
-from collections import Counter
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 
@@ -13,17 +12,15 @@ from vacate.api.keys import NAMESPACE
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import Engine
 from vacate.drain.events import Event, Reporter, Wait, error_code
-from vacate.drain.filters import pods_to_remove
 from vacate.drain.informers import InformerFactory
 from vacate.drain.operations import clean_up
-from vacate.drain.pdbs import disruptions_allowed, needs_disruption, pdbs_of
 from vacate.drain.progress import OnProgress
 from vacate.durations import format_duration, utcnow
 from vacate.errors import ConfigError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES, PODS
-from vacate.kube.objects import Node, Pod, PodDisruptionBudget, namespace_of, node_of
+from vacate.kube.objects import Node
 from vacate.kube.recorder import Recorder
 from vacate.nodes.cordon import find_nodes_as, hold, identify, local_holder
 from vacate.nodes.lock import NodeLock
@@ -34,10 +31,11 @@ from vacate.planning.report import Finding
 from vacate.roll.cleanup import clear_node, for_each
 from vacate.roll.command import check_command
 from vacate.roll.events import OnRollEvent, RollError, RollEvent
+from vacate.roll.evictions import EvictionIndex
 from vacate.roll.fleet import Fleet
 from vacate.roll.node_roll import NodeRoll
 from vacate.roll.options import RollOptions
-from vacate.roll.order import Evictions, Member, State, eligible, least_disruptive, serial_wait, waves, why_blocked
+from vacate.roll.order import Member, State, eligible, least_disruptive, serial_wait, waves, why_blocked
 from vacate.roll.plan import RollPlan, Waves, plan_roll
 from vacate.roll.recording import record
 from vacate.roll.run_lock import RunLock
@@ -78,7 +76,8 @@ async def open_roll(
         async with Informer(client, PODS) as pods, (informers := InformerFactory(client, nodes, pods)).pdbs() as pdbs:
             fleet = Fleet(client, nodes, selected, selector, holder, options, drain.timeout, send)
             drain = replace(drain, step_namespace=NAMESPACE)
-            yield Roll(Engine(client, informers), fleet, pods, pdbs, options, drain, on_progress)
+            with EvictionIndex(pods, pdbs, drain).following() as evictions:
+                yield Roll(Engine(client, informers), fleet, evictions, options, drain, on_progress)
 
 
 class Roll:
@@ -86,13 +85,12 @@ class Roll:
         self,
         engine: Engine,
         fleet: Fleet,
-        pods: Informer[Pod],
-        pdbs: Informer[PodDisruptionBudget] | None,
+        evictions: EvictionIndex,
         options: RollOptions,
         drain: DrainConfig,
         on_progress: OnProgress | None,
     ) -> None:
-        self._engine, self.fleet, self.pods, self._pdbs = engine, fleet, pods, pdbs
+        self._engine, self.fleet, self.pods, self._evictions = engine, fleet, evictions.pods, evictions
         self._options, self._drain, self._on_progress = options, drain, on_progress
         self.limit = options.limit(len(fleet.states))
         self.begun = False
@@ -119,14 +117,12 @@ class Roll:
         names = [name for name in fleet.unfinished if self._needs_command(name)]
         if not names:
             return []
-        before = self._disruptions_allowed()
+        before = self._evictions.allowed()
         context = await read_cluster(fleet.client, names, self._drain, try_dry_run=self._drain.dry_run != "client")
         self._plan = plan_roll(context, self._members(), names, self.limit, self._waves)
         # A PDB that allows a disruption and still blocks is one that the drain itself would use up for good.
         allowing = {
-            f"poddisruptionbudget/{key}"
-            for key, left in self._disruptions_allowed().items()
-            if left and before.get(key)
+            f"poddisruptionbudget/{key}" for key, left in self._evictions.allowed().items() if left and before.get(key)
         }
         return [
             replace(item, severity="warning")
@@ -153,9 +149,9 @@ class Roll:
 
     def _waves(self, serial: Collection[str]) -> Waves:
         members = self._members()
-        evictions = {member.name: self._evictions(member.name) for member in members if member.state != "done"}
+        evictions = {member.name: self._evictions.on(member.name) for member in members if member.state != "done"}
         quorum = [node.name for node in self.fleet.nodes.by(is_quorum_member, True) if node.name in evictions]
-        return list(waves(members, self.limit, evictions, self._disruptions_allowed(), (quorum, serial)))
+        return list(waves(members, self.limit, evictions, self._evictions.allowed(), (quorum, serial)))
 
     async def try_cordons(self) -> None:
         """Ask the API server whether it would accept each cordon."""
@@ -242,22 +238,21 @@ class Roll:
         # It ends no command: the informer keeps trying, and meanwhile nothing starts on what it last saw.
         if error := self.fleet.nodes.error:
             return Wait("ApiServer", str(error))
+        if len(self._active) >= self.limit:  # true at most changes, and needs no look at the other nodes
+            return []
         return eligible(self._members(), self.limit)
 
     def _start_nodes(self) -> float | None:
         """Start all that may go. Return the seconds after which time alone could change that."""
-        evictions: dict[str, Evictions] = {}
+        evictions = self._evictions
         while (candidates := self._candidates()) and isinstance(candidates, list):
             if not candidates[0].begun and (rest := self._cooldown_left()) > 0:
                 self._waits(Wait("Cooldown", f"cooling down for {format_duration(self._options.cooldown)}"))
                 return rest
             draining = [name for name, (node_roll, _) in self._active.items() if node_roll.draining]
-            evictions |= {
-                name: self._evictions(name) for name in {*draining, *(c.name for c in candidates)} - evictions.keys()
-            }
-            choices = {candidate.name: evictions[candidate.name] for candidate in candidates}
-            self._start(least_disruptive(choices, self._disruptions_allowed(), (evictions[name] for name in draining)))
-        if not isinstance(candidates, Wait) or candidates.code == "Busy":
+            choices = {candidate.name: evictions.on(candidate.name) for candidate in candidates}
+            self._start(least_disruptive(choices, evictions.allowed(), map(evictions.on, draining)))
+        if not isinstance(candidates, Wait):
             return None
         self._waits(candidates)
         timeout = self._options.ready_timeout
@@ -311,19 +306,6 @@ class Roll:
             blocked = blocked or (serial_wait(name, self._plan.serial, self._active) if starts else None)
             members.append(Member(name, stage, down, zone, state.is_begun, state.failed, blocked))
         return members
-
-    def _disruptions_allowed(self) -> dict[str, int]:
-        return {} if self._pdbs is None else {pdb.key: disruptions_allowed(pdb) for pdb in self._pdbs.values()}
-
-    def _evictions(self, name: str) -> Evictions:
-        pods = (pod for pod in self.pods.by(node_of, name) if not (pod.finished or pod.terminating))
-        leaving = pods_to_remove(pods, self._drain, utcnow())
-        needs: Counter[str] = Counter()
-        if self._pdbs is not None and not self._drain.disable_eviction:
-            for pod in leaving:
-                pdbs = pdbs_of(pod, self._pdbs.by(namespace_of, pod.namespace))
-                needs.update(pdb.key for pdb in pdbs if needs_disruption(pod, pdb))
-        return Evictions(len(leaving), needs)
 
     async def _close(self) -> None:
         fleet = self.fleet

@@ -1,0 +1,53 @@
+"""What draining each node would move, and what the PDBs allow: the facts by which a roll orders its nodes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Self
+
+from vacate.drain.config import DrainConfig
+from vacate.drain.filters import pods_to_remove
+from vacate.drain.pdbs import disruptions_allowed, needs_disruption, pdbs_of
+from vacate.durations import utcnow
+from vacate.kube.informer import Informer
+from vacate.kube.objects import Pod, PodDisruptionBudget, namespace_of, node_of
+from vacate.roll.order import Evictions
+
+
+class EvictionIndex:
+    """Each start compares all the nodes that are left, so a node's answer is kept until its pods or a PDB change."""
+
+    def __init__(self, pods: Informer[Pod], pdbs: Informer[PodDisruptionBudget] | None, config: DrainConfig) -> None:
+        self.pods, self._pdbs, self._config = pods, pdbs, config
+        self._known: dict[str, Evictions] = {}
+
+    @contextmanager
+    def following(self) -> Iterator[Self]:
+        with ExitStack() as stack:
+            stack.enter_context(self.pods.listen(self._pod_changed))
+            if self._pdbs is not None:
+                stack.enter_context(self._pdbs.listen(self._pdb_changed))
+            yield self
+
+    def allowed(self) -> dict[str, int]:
+        return {} if self._pdbs is None else {pdb.key: disruptions_allowed(pdb) for pdb in self._pdbs.values()}
+
+    def on(self, node: str) -> Evictions:
+        if node not in self._known:
+            pods = (pod for pod in self.pods.by(node_of, node) if not (pod.finished or pod.terminating))
+            leaving = pods_to_remove(pods, self._config, utcnow())
+            needs: Counter[str] = Counter()
+            if self._pdbs is not None and not self._config.disable_eviction:
+                for pod in leaving:
+                    pdbs = pdbs_of(pod, self._pdbs.by(namespace_of, pod.namespace))
+                    needs.update(pdb.key for pdb in pdbs if needs_disruption(pod, pdb))
+            self._known[node] = Evictions(len(leaving), needs)
+        return self._known[node]
+
+    def _pod_changed(self, *versions: Pod | None) -> None:
+        for pod in filter(None, versions):
+            self._known.pop(node_of(pod), None)
+
+    def _pdb_changed(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
+        if (old and old.spec) != (new and new.spec):
+            self._known.clear()
