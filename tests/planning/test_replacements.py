@@ -237,6 +237,16 @@ def test_a_workload_may_have_moved_before_one_of_higher_priority_takes_its_capac
         assert "may not end" in finding(result, "NoRoom").message
 
 
+@pytest.mark.parametrize("priority", [0, 9, -9])
+def test_a_surge_may_lose_the_race_for_the_quota_that_another_pod_frees(priority):
+    builder = single(priority=priority).run("db", "a", "StatefulSet").quota({"pods": "2"}, {"pods": "2"})
+
+    result = builder.plan(surge=True)
+
+    assert codes(result) == "LastReplica QuotaFull"
+    assert "may not end" in finding(result, "QuotaFull").message
+
+
 def test_a_victim_that_a_pdb_then_waits_for_may_keep_the_drain_from_ending():
     builder = with_cpus(1).run("top", "a", containers=ONE_CPU, priority=9).run("web", "b", containers=ONE_CPU)
     builder.run("web", "a", meta={"uid": "here", "name": "here"}).pdb("web", 1)
