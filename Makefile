@@ -37,7 +37,7 @@ $(READY): pyproject.toml constraints.txt | $(BIN)/pip
 demo: $(READY)
 	"$(BIN)/vacate" demo $(SCENE)
 
-# The control plane's programs are Go, and use about a sixth less CPU time with these.
+# The control plane's programs are Go, and use less CPU time with these.
 test test-versions seeds: export GOGC = 400
 test test-versions: export GOMAXPROCS = 1
 
