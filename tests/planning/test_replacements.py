@@ -247,6 +247,14 @@ def test_a_surge_may_lose_the_race_for_the_quota_that_another_pod_frees(priority
     assert "may not end" in finding(result, "QuotaFull").message
 
 
+@pytest.mark.parametrize("priority", [0, 9, -9])
+def test_a_replacement_that_a_pdb_waits_for_may_lose_the_race_for_an_exceeded_quota(priority):
+    result = paced(priority=priority).run("other", "ab").quota({"pods": "3"}, {"pods": "4"}).plan()
+
+    assert result.verdict == "ok"
+    assert any("may not end" in item.message for item in result.findings)
+
+
 def test_a_victim_that_a_pdb_then_waits_for_may_keep_the_drain_from_ending():
     builder = with_cpus(1).run("top", "a", containers=ONE_CPU, priority=9).run("web", "b", containers=ONE_CPU)
     builder.run("web", "a", meta={"uid": "here", "name": "here"}).pdb("web", 1)

@@ -251,10 +251,11 @@ class _Simulation:
             return False
         self._competitors = [pod for pod in self._competitors if not self._placement.place(pod)]
         queue, self._pending = sorted(self._pending, key=self._rank, reverse=self._best_case), []
-        if self._quotas and self._outcome.surged:
-            # A surge races the replacements of the pods that have left for the quota that those have freed.
-            for eviction in queue:
-                if (eviction in self._outcome.surged) == self._best_case:
+        if self._quotas:
+            # New pods race for a freed quota, whatever their priority. At worst, those that the drain needs lose.
+            surged, needed = self._outcome.surged, self._outcome.needed
+            for eviction in sorted(queue, key=lambda item: (item in surged, item in needed), reverse=self._best_case):
+                if last or not self._comes_late(eviction):
                     self._is_created(eviction)
         progress = False
         for eviction in queue:
