@@ -51,7 +51,7 @@ class ForbiddenError(ApiError):
 
 
 class MissingPermissionError(ForbiddenError):
-    """Only the latter. Code that can do without a permission catches this, so that lapsed credentials stop it."""
+    """RBAC refused. Code that can do without a permission catches only this, so that lapsed credentials stop it."""
 
 
 class DrainError(VacateError):

@@ -1,7 +1,8 @@
 """Simulates a drain: evict what may go, create and place the replacements, and repeat until nothing moves.
 
 A real drain is a race, since the scheduler takes replacements as they come. So if anything goes wrong it is simulated
-twice: in the worst order and in the best. Only what goes wrong both times is certain.
+in the worst order and in the best, which is the better of two where priorities differ. Only what goes wrong in both
+the worst and the best is certain.
 """
 
 from collections import Counter, defaultdict
