@@ -82,7 +82,9 @@ CASES = {
         paced(priorityClassName="gold").having(missing_priority_classes={"gold"}),
         "ReplacementRefused!",
     ),
-    "a full quota has the departing pod's place": (paced().quota({"pods": "2"}, {"pods": "2"}), ""),
+    "a quota with a place to spare": (paced().quota({"pods": "3"}, {"pods": "2"}), ""),
+    "a full quota has the departing pod's place, later": (paced().quota({"pods": "2"}, {"pods": "2"}), "QuotaFull"),
+    "a StatefulSet asks for it only then": (paced(kind="StatefulSet").quota({"pods": "2"}, {"pods": "2"}), ""),
     "an exceeded quota has not": (paced().quota({"pods": "1"}, {"pods": "2"}), "ReplacementRefused!"),
     "exceeded in what it does not ask for": (paced().quota({"cpu": "1"}, {"cpu": "2"}, scopes=["NotBestEffort"]), ""),
     "a quota that demands limits": (paced().quota(*CPU_LIMIT), "ReplacementRefused!"),
@@ -253,6 +255,17 @@ def test_a_replacement_that_a_pdb_waits_for_may_lose_the_race_for_an_exceeded_qu
 
     assert result.verdict == "ok"
     assert any("may not end" in item.message for item in result.findings)
+
+
+def test_a_full_quota_delays_replacements_but_does_not_keep_the_drain_from_ending():
+    result = paced().run("other", "ab").quota({"pods": "4"}, {"pods": "4"}).plan()
+
+    (found,) = result.findings
+    assert (found.code, found.severity, found.object) == ("QuotaFull", "warning", "resourcequota/shop/q")
+    assert found.message == (
+        "it is full (pods: 4 of 4 used), so the replacement of pods other-0, web-0, web-1 would be refused until the "
+        "old pod has stopped; its controller backs off, and may take minutes to try again"
+    )
 
 
 def test_a_victim_that_a_pdb_then_waits_for_may_keep_the_drain_from_ending():

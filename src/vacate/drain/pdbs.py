@@ -79,7 +79,8 @@ def explain(pdb: PodDisruptionBudget, unhealthy: Sequence[Pod], spell: Spell) ->
         message += f"; not ready: {name_some((pod.name for pod in unhealthy), 3)}"
     if cause := min((pod.unschedulable for pod in unhealthy if pod.unschedulable), default=""):
         return Wait("BudgetExhausted", f"{message}, with nowhere to go ({cause.split('. ')[0]})", "Add capacity")
-    return Wait("BudgetExhausted", message, "Get its other pods Ready, or relax the PDB")
+    missing = "" if unhealthy else " (if one is missing, read its controller's Events)"
+    return Wait("BudgetExhausted", message, f"Get its other pods Ready{missing}, or relax the PDB")
 
 
 def overlapping(pdbs: Sequence[PodDisruptionBudget]) -> Wait:

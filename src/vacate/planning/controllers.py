@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from vacate.api.keys import SURGED
+from vacate.drain.workloads import WorkloadId
 from vacate.kube.objects import Container, Pod, Resources, Workload
 from vacate.planning.resources import requests
 
@@ -15,6 +16,11 @@ def is_recreated(pod: Pod) -> bool:
     """A surged pod has its replacement already, and the owner of a static pod is its Node."""
     owner = pod.controller
     return owner is not None and owner.kind not in ("DaemonSet", "Node") and SURGED not in pod.labels
+
+
+def replaces_at_once(workload: WorkloadId | None) -> bool:
+    """Whether it creates the replacement while the old pod is still stopping."""
+    return workload is not None and workload.kind in ("Deployment", "ReplicaSet", "ReplicationController")
 
 
 def next_pod(pod: Pod, controller: Workload, siblings: Sequence[Pod]) -> tuple[Pod, bool]:

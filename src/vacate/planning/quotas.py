@@ -57,12 +57,16 @@ class QuotaUsage:
         self._change = Counter[tuple[str, str]]()
 
     def release(self, pod: Pod) -> None:
-        self._add(pod, self._quotas.of(pod), -1)
+        self._add(pod, -1)
 
     def charge(self, pod: Pod) -> tuple[Quota, str] | None:
         """Count a new pod, or return the quota that it would exceed and the limits concerned."""
-        quotas = self._quotas.of(pod)
-        for quota in quotas:
+        if not (exceeded := self.exceeded_by(pod)):
+            self._add(pod, 1)
+        return exceeded
+
+    def exceeded_by(self, pod: Pod) -> tuple[Quota, str] | None:
+        for quota in self._quotas.of(pod):
             usage, status = _usage(pod.spec.scheduling), quota.status
             exceeded = [
                 f"{name}: {used} of {hard} used"
@@ -73,11 +77,10 @@ class QuotaUsage:
             ]
             if exceeded:
                 return quota, "; ".join(sorted(exceeded))
-        self._add(pod, quotas, 1)
         return None
 
-    def _add(self, pod: Pod, quotas: list[Quota], pods: int) -> None:
-        for quota in quotas:
+    def _add(self, pod: Pod, pods: int) -> None:
+        for quota in self._quotas.of(pod):
             usage = _usage(pod.spec.scheduling)
             for name in usage.keys() & quota.status.hard.keys():
                 self._change[quota.key, name] += usage[name] * pods

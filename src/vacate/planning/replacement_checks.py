@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from vacate.drain import pdbs
 from vacate.drain.workloads import WorkloadId
 from vacate.kube.objects import DEFAULT_SCHEDULER, Pod
+from vacate.planning.controllers import replaces_at_once
 from vacate.planning.evictions import Context, Eviction
 from vacate.planning.node_sets import node_set
 from vacate.planning.pdb_checks import by_pdb, past_pdb
 from vacate.planning.pod_filters import Inclusion
+from vacate.planning.quotas import QuotaUsage
 from vacate.planning.report import Finding, Severity
 from vacate.planning.simulation import Cause, Outcome
 from vacate.planning.subjects import is_custom, nodes_of, operator_of, pod_names, subject_of
@@ -62,6 +64,8 @@ class ReplacementChecks:
             certain = blocks or (workload in at_worst and workload in at_best)
             cause = best_case.causes.get(workload) or worst_case.causes[workload]
             yield self._unreplaced(group, cause, stall, certain=certain, blocks=blocks)
+        if self._context.snapshot.quotas:
+            yield from self._delayed_by_quotas(item for item in self._evictions if item.workload not in unreplaced)
         returning = (item for item in self._evictions if item.pinned or item.tolerates_cordon)
         for workload, group in _by_workload(returning).items():
             if not any(map(self._returns, unreplaced.get(workload, ()))):
@@ -75,6 +79,22 @@ class ReplacementChecks:
             if not worst_case.needed.isdisjoint(group):
                 message += "; the drain may not end if it does not"
             yield _finding("NotModelled", "warning", group, message, "Check that it can start on another node")
+
+    def _delayed_by_quotas(self, evictions: Iterable[Eviction]) -> Iterator[Finding]:
+        """A pod counts against a quota until it has stopped, and a controller doubles its wait after each refusal."""
+        usage, delayed = QuotaUsage(self._context.quotas), defaultdict[tuple[str, str], list[Pod]](list)
+        others = {*self._worst_case.left, *self._worst_case.surged}
+        for eviction in evictions:
+            early = eviction.recreated and replaces_at_once(eviction.workload) and eviction not in others
+            if early and (exceeded := usage.exceeded_by(eviction.new_pod)):
+                quota, limits = exceeded
+                delayed[quota.key, limits].append(eviction.pod)
+        for (key, limits), pods in delayed.items():
+            message = (
+                f"it is full ({limits}), so the replacement of {pod_names(pods)} would be refused until the old pod "
+                "has stopped; its controller backs off, and may take minutes to try again"
+            )
+            yield Finding("QuotaFull", "warning", f"resourcequota/{key}", message, _FIXES["QuotaFull"], nodes_of(pods))
 
     def _returns(self, eviction: Eviction) -> bool:
         """Whether it would go back to a cordoned node for want of another, and be evicted again."""

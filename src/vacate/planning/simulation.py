@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 from vacate.drain.pdbs import is_stale, never_allows, sync_failure
 from vacate.drain.workloads import WorkloadId, is_replaced, needs_surge, workload_of
 from vacate.kube.objects import Pod, PodDisruptionBudget
+from vacate.planning.controllers import replaces_at_once
 from vacate.planning.evictions import Context, Eviction
 from vacate.planning.node_sets import NodeSet
 from vacate.planning.quotas import QuotaUsage
@@ -22,7 +23,6 @@ from vacate.planning.subjects import pod_names
 
 Stage = tuple[int, ...]  # the pods of one leave before those of the next
 
-_PROMPT = ("Deployment", "ReplicaSet", "ReplicationController")  # these replace a pod before it has stopped
 _NEVER = -(2**62)
 _SCARCEST = 3  # how many sets of nodes are worth steering other pods to or from
 
@@ -287,9 +287,7 @@ class _Simulation:
         return priority, eviction in self._outcome.needed, -replacement.open.bit_count(), len(replacement.constraints)
 
     def _comes_late(self, eviction: Eviction) -> bool:
-        if not self._best_case or eviction in self._outcome.needed:
-            return False
-        return eviction.workload is None or eviction.workload.kind not in _PROMPT
+        return self._best_case and eviction not in self._outcome.needed and not replaces_at_once(eviction.workload)
 
     def _is_created(self, eviction: Eviction) -> bool:
         if eviction not in self._created:
