@@ -56,6 +56,11 @@ def taking_a_slot(cpu="0", **fields):
     return [snapshots.container({"cpu": cpu}, limits={SLOT: "1"}, **fields)]
 
 
+def nudge():
+    """A patch that only makes the object's controller look at it again."""
+    return {"metadata": {"annotations": {"nudged": str(time.monotonic())}}}
+
+
 class Tenant:
     """A namespace and its nodes, which share a control plane with others. `pods` and `pdbs` are informers."""
 
@@ -63,6 +68,7 @@ class Tenant:
         self.client, self._pods, self._pdbs, self.namespace = client, pods, pdbs, namespace
         self._own = {"key": "tenant", "value": namespace, "effect": "NoSchedule"}
         self._cluster_scoped = []
+        self.longest_standstill = 0  # in rounds of the canary
 
     def pods(self, app=""):
         return [pod for pod in self._pods.by(namespace_of, self.namespace) if app in ("", pod.labels["app"])]
@@ -111,6 +117,24 @@ class Tenant:
             return len(healthy) == ready and len(counted) == pdbs and all(counted)
 
         await self.until(settled, f"{ready} Ready pods")
+
+    async def until_refused(self, words, body, subpath=""):
+        """Admission reads caches, so wait until it refuses such a request."""
+
+        async def refused():
+            try:
+                await self.client.send("POST", kinds.PODS.path(self.namespace) + subpath, body, {"dryRun": "All"})
+            except ApiError as error:
+                return words in str(error)
+
+        await stage.until(refused, f"a refusal with {words!r}", PATIENCE)
+
+    async def wake_controllers(self):
+        """After a refused pod, a controller backs off for up to 1,000 seconds, unless its object changes."""
+        for kind in (kinds.REPLICA_SETS, kinds.STATEFUL_SETS):
+            for item in await self.client.list(kind, self.namespace):
+                if len(self.pods(item.labels.get("app", item.name))) < item.spec.replicas:
+                    await self.client.patch(kind, item.name, nudge(), self.namespace)
 
     async def remove(self):
         """Deleting the namespace would cost more than all the rest."""
@@ -319,8 +343,7 @@ class RandomCluster(Tenant):
             async def bound():
                 await asyncio.sleep(0.5)
                 # After a write conflict, the binder sleeps for 15 seconds unless the claim changes.
-                nudge = {"metadata": {"annotations": {"nudged": str(time.monotonic())}}}
-                claim = await self.client.patch(kinds.VOLUME_CLAIMS, name, nudge, self.namespace)
+                claim = await self.client.patch(kinds.VOLUME_CLAIMS, name, nudge(), self.namespace)
                 return "pv.kubernetes.io/bind-completed" in claim.annotations
 
             await stage.until(bound, f"claim {name} to be bound", PATIENCE)
@@ -362,24 +385,24 @@ class RandomCluster(Tenant):
                 await self._add_quota({"limits.memory": "1Ti"}, "must specify")
             case "service account":
                 await client.delete(kinds.SERVICE_ACCOUNTS, "own", namespace)
-                await self._until_refused("service account", m.pod("probe", serviceAccountName="own"))
+                await self.until_refused("service account", m.pod("probe", serviceAccountName="own"))
             case "priority class":
                 await client.delete(kinds.PRIORITY_CLASSES, namespace)
-                await self._until_refused("PriorityClass", m.pod("probe", priorityClassName=namespace))
+                await self.until_refused("PriorityClass", m.pod("probe", priorityClassName=namespace))
             case "Pod Security":  # it also forbids host ports
                 await self._label_namespace({"pod-security.kubernetes.io/enforce": "baseline"})
-                await self._until_refused("PodSecurity", m.pod("probe", hostPID=True))
+                await self.until_refused("PodSecurity", m.pod("probe", hostPID=True))
             case "denied eviction":
                 await self._label_namespace({"evictions": "denied"})
                 eviction = m.manifest("policy/v1", "Eviction", "subject-probe")
-                await self._until_refused("the subject stays", eviction, "/subject-probe/eviction")
+                await self.until_refused("the subject stays", eviction, "/subject-probe/eviction")
             case "changed template":
                 for old in await client.list(kinds.STATEFUL_SETS, namespace):
                     await self._change_template(old, self._either("9", "100m", "3"))
 
     async def _add_quota(self, hard, refusal):
         await self.add(m.manifest("v1", "ResourceQuota", "quota", spec={"hard": hard}))
-        await self._until_refused(refusal, m.pod("probe"))
+        await self.until_refused(refusal, m.pod("probe"))
 
     async def _label_namespace(self, labels):
         await self.client.patch(kinds.NAMESPACES, self.namespace, {"metadata": {"labels": labels}})
@@ -393,14 +416,3 @@ class RandomCluster(Tenant):
             return new.status.update_revision != old.status.update_revision
 
         await stage.until(revised, "a new revision", PATIENCE)
-
-    async def _until_refused(self, words, body, subpath=""):
-        """Admission reads caches, so wait until it refuses such a request."""
-
-        async def refused():
-            try:
-                await self.client.send("POST", kinds.PODS.path(self.namespace) + subpath, body, {"dryRun": "All"})
-            except ApiError as error:
-                return words in str(error)
-
-        await stage.until(refused, f"a refusal with {words!r}", PATIENCE)

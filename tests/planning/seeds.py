@@ -24,13 +24,15 @@ from vacate.tasks import gather, stop
 
 FAULTS = ("false oks", "false blockers", "unwarned outages", "errors")
 # A round of the canary takes a second or more, and the scheduler backs off for up to 10 seconds.
-# A drain that should end gets longer, since a controller whose pod was refused backs off further.
-_ROUNDS, _ROUNDS_IF_OK = 12, 60
+# A drain that should end gets longer. The tally says how long any of them stood still, which tests the shorter limit.
+ROUNDS, _ROUNDS_IF_OK = 12, 60
+_WAKE_EVERY = 4  # rounds
 
 
 @dataclass
 class Tally:
     begun: int = 0
+    longest_standstill: int = 0  # in rounds, of a drain that then ended
     verdicts: Counter = field(default_factory=Counter)
     codes: Counter = field(default_factory=Counter)  # these two count seeds
     reached: Counter = field(default_factory=Counter)
@@ -50,6 +52,7 @@ class Tally:
                 f"verdicts: {listed(self.verdicts, sorted(self.verdicts))}",
                 f"seeds with a finding: {listed(self.codes, sorted(self.codes))}",
                 f"seeds that reached their topic: {listed(self.reached, TOPICS)}",
+                f"longest standstill of a drain that ended: {self.longest_standstill} rounds (a hang is {ROUNDS})",
                 *(f"{name}: {len(seeds)} {sorted(seeds) or ''}".strip() for name, seeds in self.faults.items()),
             )
         )
@@ -82,7 +85,7 @@ class Canary(Tenant):
 
     async def standstill(self, cluster, rounds):
         """Return once none of the cluster's pods has changed, started or stopped for so many rounds."""
-        seen, since = None, self.rounds
+        seen, since, woken = None, self.rounds, self.rounds
         while self.rounds <= since + rounds:
             pods = cluster.pods()
             # A Pending pod's message changes with the number of other seeds' nodes, so its version will not do.
@@ -90,6 +93,10 @@ class Canary(Tenant):
             busy = any(pod.terminating or (pod.status.phase == "Pending" and not pod.unschedulable) for pod in pods)
             if busy or state != seen or any(pdb.status.disrupted_pods for pdb in cluster.budgets()):
                 seen, since = state, self.rounds
+            cluster.longest_standstill = max(cluster.longest_standstill, self.rounds - since)
+            if self.rounds >= max(since, woken) + _WAKE_EVERY:
+                woken = self.rounds
+                await cluster.wake_controllers()
             await asyncio.sleep(0.25)
 
 
@@ -132,11 +139,13 @@ async def judge(seed, cluster, connection, pods, canary, tally):
     doubts = plan.verdict == "ok" and any("may not end" in item.message for item in plan.findings)
     verdict, before = "may not end" if doubts else plan.verdict, cluster.pods()
     async with outages(pods, cluster) as down:
-        failure = await drain(connection, cluster, canary, _ROUNDS_IF_OK if verdict == "ok" else _ROUNDS)
+        failure = await drain(connection, cluster, canary, _ROUNDS_IF_OK if verdict == "ok" else ROUNDS)
     outcome = "did not end" if failure else "ended"
+    if not failure:
+        tally.longest_standstill = max(tally.longest_standstill, cluster.longest_standstill)
     if not failure and any(item.code == "ToleratesCordon" for item in plan.blockers):
         # A drain gives such a pod only a moment to come back, and a slow machine takes longer.
-        await canary.standstill(cluster, _ROUNDS)
+        await canary.standstill(cluster, ROUNDS)
         if any(pod.spec.node_name == cluster.target for pod in cluster.pods()):
             outcome = failure = "ended, but a pod came back"
 
@@ -148,7 +157,8 @@ async def judge(seed, cluster, connection, pods, canary, tally):
         [(pod.name, pod.spec.node_name or pod.unschedulable, pod.ready) for pod in state]
         for state in (before, cluster.pods())
     )
-    details = "\n".join(map(str, (cluster.topic, cluster.options, *plan.findings, failure, down, *places)))
+    quotas = [quota.status for quota in await cluster.client.list(kinds.QUOTAS, cluster.namespace)]
+    details = "\n".join(map(str, (cluster.topic, cluster.options, *plan.findings, failure, down, *places, *quotas)))
     if verdict == "ok" and failure:
         tally.fault("false oks", seed, details)
     if verdict == "blocked" and not failure:
