@@ -22,6 +22,7 @@ from vacate.sandbox import manifests as m
 
 REVISION = "controller-revision-hash"
 NO_ACCOUNT = {"missing_service_accounts": {"shop/robot"}}
+NEVER_PREEMPTS = {"priority": 9, "preemptionPolicy": "Never"}
 CPU_LIMIT = {"limits.cpu": "9"}, {"limits.cpu": "0"}
 
 
@@ -266,6 +267,35 @@ def test_a_full_quota_delays_replacements_but_does_not_keep_the_drain_from_endin
         "it is full (pods: 4 of 4 used), so the replacement of pods other-0, web-0, web-1 would be refused until the "
         "old pod has stopped; its controller backs off, and may take minutes to try again"
     )
+
+
+def contested(priority, **spec):
+    """`db` can only join its peer on `b`, which has one CPU. `web` fits there too, but the emptier `c` as well."""
+    builder = Builder(m.node("a"), m.node("b", allocatable={"cpu": "1"}), m.node("c"))
+    builder.run("peer", "b", priority=9).run("web", "ac", containers=ONE_CPU).pdb("web", 1)
+    return builder.run("db", "ac", "StatefulSet", containers=ONE_CPU, priority=priority, affinity=near("peer"), **spec)
+
+
+def test_a_late_replacement_may_preempt_one_that_its_pdb_counts_on():
+    result = contested(9).plan()
+
+    assert codes(result) == "Preemption"
+    assert finding(result, "Preemption").message == (
+        "if others are scheduled first, its replacement may preempt pods of lower priority, "
+        "such as the replacement of shop/web-0"
+    )
+
+
+@pytest.mark.parametrize(
+    ("spec", "awaited"),
+    [({"priority": 0}, True), (NEVER_PREEMPTS, True), (NEVER_PREEMPTS, False)],
+    ids=["equal priority", "higher", "higher, and nothing waits for it"],
+)
+def test_others_may_fill_the_only_node_that_an_affinity_allows(spec, awaited):
+    result = contested(**spec).plan(wait_for_replacements=awaited)
+
+    assert (result.verdict, codes(result)) == ("ok", "NoRoom")
+    assert ("may not end" in finding(result, "NoRoom").message) == awaited
 
 
 def test_a_victim_that_a_pdb_then_waits_for_may_keep_the_drain_from_ending():

@@ -70,7 +70,6 @@ class ReplacementChecks:
         for workload, group in _by_workload(returning).items():
             if not any(map(self._returns, unreplaced.get(workload, ()))):
                 yield self._may_return(group)
-        # In the best case some replacements come late, and may then preempt those that came before them.
         victims = best_case.victims | worst_case.victims
         for group in _by_workload(victims).values():
             yield self._preempts(group, [pod for eviction in group for pod in victims[eviction]])
@@ -203,9 +202,11 @@ class ReplacementChecks:
             return f"the replacement of {pod.key}" if pod.uid in self._leaving else f"{pod.key} on {pod.spec.node_name}"
 
         names = name_some(set(map(name, victims)), 3)
-        message = (
-            f"no node has capacity for its replacement, which would preempt pods of lower priority, such as {names}"
-        )
+        if self._leaving.issuperset(pod.uid for pod in victims):
+            preempts = "if others are scheduled first, its replacement may preempt"
+        else:
+            preempts = "no node has capacity for its replacement, which would preempt"
+        message = f"{preempts} pods of lower priority, such as {names}"
         if waiting := sorted(key for key in map(self._context.pdb_of, victims) if key in self._blocked):
             message += f"; the drain may not end: PDB {waiting[0]} would wait for them"
         return _finding("Preemption", "warning", group, message, "Add capacity, or accept that those pods stop")

@@ -1,12 +1,12 @@
 """Simulates a drain: evict what may go, create and place the replacements, and repeat until nothing moves.
 
 A real drain is a race, since the scheduler takes replacements as they come. So if anything goes wrong it is simulated
-in the worst order and in the best, which is the better of two where priorities differ. Only what goes wrong in both
-the worst and the best is certain.
+in the worst order and in the best, each chosen from two where priorities differ. Only what goes wrong in both the
+worst and the best is certain.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal, NamedTuple
@@ -21,10 +21,8 @@ from vacate.planning.quotas import QuotaUsage
 from vacate.planning.scheduler import Placement
 from vacate.planning.subjects import pod_names
 
-Stage = tuple[int, ...]  # the pods of one leave before those of the next
-
 _NEVER = -(2**62)
-_SCARCEST = 3  # how many sets of nodes are worth steering other pods to or from
+_SCARCEST = 4  # how many sets of nodes are worth steering other pods to or from
 
 
 class Cause(NamedTuple):
@@ -63,23 +61,30 @@ class Outcome:
 def simulate(context: Context, nodes: Sequence[str], evictions: Sequence[Eviction]) -> tuple[Outcome, Outcome]:
     """The outcomes in the worst case and in the best."""
 
-    def run(best_case: bool, stage: Callable[[Eviction], Stage] = _tier) -> Outcome:
+    def run(*, best_case: bool, lowest_first: bool = False) -> Outcome:
         with context.scheduler.placement(nodes) as placement:
-            return _Simulation(context, placement, evictions, best_case).run(stage)
+            return _Simulation(context, placement, evictions, best_case=best_case, lowest_first=lowest_first).run()
 
+    # The scheduler takes pods of higher priority first, if they exist by then. Workloads move at their own pace.
+    priorities_differ = len(set(map(_priority, evictions))) > 1
     worst_case = run(best_case=False)
+    if priorities_differ:  # one that comes late may find its place taken, and preempt other replacements
+        late = run(best_case=False, lowest_first=True)
+        late.victims = worst_case.victims = late.victims | worst_case.victims
+        if not worst_case.stuck and (late.stuck or (late.unreplaced and not worst_case.unreplaced)):
+            late.outages |= worst_case.outages
+            return late, worst_case
     if not (worst_case.blocked or worst_case.unreplaced or worst_case.last_ready):
         return worst_case, worst_case
     best_case = run(best_case=True)
-    if best_case.stuck and best_case.unreplaced and len({item.pod.spec.priority for item in evictions}) > 1:
-        # Workloads move at their own pace. One may be done before a later replacement preempts its pods.
-        lowest_first = run(best_case=True, stage=lambda item: (*item.tier, item.pod.spec.priority))
-        return worst_case, best_case if lowest_first.stuck else lowest_first
+    if priorities_differ and best_case.stuck and best_case.unreplaced:  # a workload may be done before it is preempted
+        late = run(best_case=True, lowest_first=True)
+        return worst_case, best_case if late.stuck else late
     return worst_case, best_case
 
 
-def _tier(eviction: Eviction) -> Stage:
-    return eviction.tier
+def _priority(eviction: Eviction) -> int:
+    return eviction.pod.spec.priority
 
 
 def _surplus(pdb: PodDisruptionBudget) -> int:
@@ -91,9 +96,17 @@ def _surplus(pdb: PodDisruptionBudget) -> int:
 
 
 class _Simulation:
-    def __init__(self, context: Context, placement: Placement, evictions: Sequence[Eviction], best_case: bool) -> None:
+    def __init__(
+        self,
+        context: Context,
+        placement: Placement,
+        evictions: Sequence[Eviction],
+        *,
+        best_case: bool,
+        lowest_first: bool,
+    ) -> None:
         self._context, self._placement, self._best_case = context, placement, best_case
-        self._evictions = evictions
+        self._evictions, self._lowest_first = evictions, lowest_first
         self._by_uid = {item.pod.metadata.uid: item for item in evictions}
         self._quotas = QuotaUsage(context.quotas) if context.snapshot.quotas else None
         self._competitors = [] if best_case else context.scheduler.pending
@@ -122,12 +135,21 @@ class _Simulation:
             item for item in evictions if item.awaited or item.may_surge or item.tolerates_cordon or item.pdb in short
         }
         self._outcome = Outcome(needed)
-        wanted = {item.replacement.open & ~placement.cordoned for item in needed if item.replacement}
-        self._scarce = sorted(wanted - {0}, key=lambda nodes: (nodes.bit_count(), nodes))[:_SCARCEST]
+        if lowest_first and not best_case:
+            lowest = min(map(_priority, evictions))
+            needed = {item for item in evictions if _priority(item) > lowest}
+        self._scarce = self._scarcest(needed)
 
-    def run(self, stage: Callable[[Eviction], Stage]) -> Outcome:
-        outcome, evictions = self._outcome, sorted(self._evictions, key=stage)
-        for _, tier in groupby(evictions, key=stage):
+    def _scarcest(self, evictions: Iterable[Eviction]) -> list[NodeSet]:
+        """The smallest sets of nodes that their replacements fit, with and without today's affinity and spread."""
+        cordoned, wanted = self._placement.cordoned, set()
+        for replacement in filter(None, (item.replacement for item in evictions)):
+            wanted |= {replacement.open & ~cordoned, replacement.allowed(replacement.open, cordoned)}
+        return sorted(wanted - {0}, key=lambda nodes: (nodes.bit_count(), nodes))[:_SCARCEST]
+
+    def run(self) -> Outcome:
+        outcome, evictions = self._outcome, sorted(self._evictions, key=lambda item: item.tier)
+        for _, tier in groupby(evictions, key=lambda item: item.tier):
             self._run_tier(list(tier))
         while self._place(last=True):
             pass
@@ -144,6 +166,10 @@ class _Simulation:
         return outcome
 
     def _run_tier(self, waiting: list[Eviction]) -> None:
+        if self._lowest_first:
+            groups, waiting = groupby(sorted(waiting, key=_priority), key=_priority), []
+            for _, group in groups:
+                waiting = self._rounds([*waiting, *group])
         while waiting := self._rounds(waiting):
             if self._keeping_one and any(item.keeps_one for item in waiting):
                 self._keeping_one = False  # that wait has a time limit
@@ -283,7 +309,7 @@ class _Simulation:
         """Last come the pods that matter most and are hardest to place; in the best case they come first."""
         if not (replacement := eviction.replacement):
             return 0, False, 0, 0
-        priority = eviction.pod.spec.priority if self._best_case else -eviction.pod.spec.priority
+        priority = _priority(eviction) if self._best_case else -_priority(eviction)
         return priority, eviction in self._outcome.needed, -replacement.open.bit_count(), len(replacement.constraints)
 
     def _comes_late(self, eviction: Eviction) -> bool:
