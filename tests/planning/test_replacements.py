@@ -298,6 +298,19 @@ def test_others_may_fill_the_only_node_that_an_affinity_allows(spec, awaited):
     assert ("may not end" in finding(result, "NoRoom").message) == awaited
 
 
+@pytest.mark.parametrize(
+    ("victim", "on", "doubt"),
+    [({"affinity": shunning("web")}, "aa", True), ({"affinity": shunning("web")}, "a", False), ({}, "aa", False)],
+    ids=["the victim repels it", "but nothing waits for it", "the victim only takes its capacity"],
+)
+def test_the_scheduler_may_fail_to_retry_a_pod_that_preempts_over_anti_affinity(victim, on, doubt):
+    builder = with_cpus(2).run("low", "b", containers=asking(cpu="2"), **victim)
+    result = builder.run("web", on, containers=ONE_CPU, priority=9).pdb("web", len(on) - 1).plan()
+
+    assert result.verdict == "ok"
+    assert ("may not end" in finding(result, "Preemption").message) == doubt
+
+
 def test_a_victim_that_a_pdb_then_waits_for_may_keep_the_drain_from_ending():
     builder = with_cpus(1).run("top", "a", containers=ONE_CPU, priority=9).run("web", "b", containers=ONE_CPU)
     builder.run("web", "a", meta={"uid": "here", "name": "here"}).pdb("web", 1)

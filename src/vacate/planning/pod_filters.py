@@ -100,6 +100,12 @@ class PodFilters:
     def counts_of(self, pod: Pod) -> Sequence[PodCounts]:
         return self._counted_in.get(pod.metadata.uid, ())
 
+    def repels(self, other: Pod, pod: Pod) -> bool:
+        """Whether the other pod's anti-affinity selects this one."""
+        return any(
+            item.counts is counts for item in self._excluded.get(pod.uid, ()) for counts in self.counts_of(other)
+        )
+
     def _count(self, counts: PodCounts, pods: Iterable[Pod], *selectors: Selector | None) -> PodCounts:
         counts.by_revision = any(selector and selector.mentions(TEMPLATE_HASH) for selector in selectors)
         for pod in pods:

@@ -209,4 +209,14 @@ class ReplacementChecks:
         message = f"{preempts} pods of lower priority, such as {names}"
         if waiting := sorted(key for key in map(self._context.pdb_of, victims) if key in self._blocked):
             message += f"; the drain may not end: PDB {waiting[0]} would wait for them"
+        elif self._scheduler_may_forget(group, victims):
+            message += "; the drain may not end: the scheduler can fail to retry a pod that preempts over anti-affinity"
         return _finding("Preemption", "warning", group, message, "Add capacity, or accept that those pods stop")
+
+    def _scheduler_may_forget(self, group: Sequence[Eviction], victims: Sequence[Pod]) -> bool:
+        """In Kubernetes 1.34, the deletion of a victim whose anti-affinity repels the pod does not requeue that pod.
+
+        If asynchronous preemption has gated it meanwhile, nothing else does either. See kubernetes/kubernetes#139162.
+        """
+        repels, needed = self._context.scheduler.pod_filters.repels, self._worst_case.needed
+        return any(repels(victim, item.pod) for item in group if item in needed for victim in victims)
