@@ -2,10 +2,12 @@
 
 import pytest
 
+from tests.planning.snapshots import asking
 from tests.support.drains import a_pod, drain, draining, untouched_on
 from tests.support.floor import crowd, one_on_each, watch_floor
 from vacate.drain.last_ready import cordoned_siblings_wait, longest_wait
 from vacate.drain.workloads import workload_of
+from vacate.kube import kinds
 from vacate.sandbox import manifests as m
 
 SLOW = m.behaviour(start_after="300ms")
@@ -88,6 +90,35 @@ async def test_a_sibling_that_fits_only_this_node_is_not_awaited(cluster, others
         await run.result()
 
     assert [event.code for event in run.seen("warning")] == ["NoOtherNode"]
+
+
+@pytest.mark.parametrize(
+    ("pdbs", "options", "code"),
+    [
+        ((), {"keep_one_ready": True}, "LastReady"),
+        ((), {"wait_for_replacements": True}, "Replacement"),
+        ((m.budget("web", maxUnavailable=1),), {}, "BudgetExhausted"),
+    ],
+)
+async def test_a_sibling_that_preempts_has_somewhere_to_go(cluster, monkeypatch, pdbs, options, code):
+    monkeypatch.setattr("vacate.drain.last_ready.RESCHEDULE_SECONDS", 0)
+    await cluster.add_global(m.manifest("scheduling.k8s.io/v1", "PriorityClass", cluster.namespace, value=5))
+    await cluster.add_nodes("b", allocatable={"cpu": "2"})
+    await cluster.add(
+        m.pod("low", "b", containers=asking(cpu="2"), annotations=m.behaviour(stop_after="never")), running=1
+    )
+    await cluster.add_nodes("a")
+    web = m.deployment(
+        "web", 2, containers=asking(cpu="1"), priorityClassName=cluster.namespace, affinity=m.prefer("a")
+    )
+    await cluster.add(web, *pdbs, running=3)
+
+    async with watch_floor(cluster, "web") as seen, draining(cluster, "a", **options) as run:
+        await run.until("waiting", code=code, saying="is nominated for node b")
+        await cluster.client.delete(kinds.PODS, "low", cluster.namespace, gracePeriodSeconds=0)
+        await run.result()
+
+    assert seen.fewest_ready == 1 and not run.seen("warning")
 
 
 async def test_the_wait_ends_with_a_warning(cluster, monkeypatch):

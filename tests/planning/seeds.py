@@ -90,7 +90,8 @@ class Canary(Tenant):
             pods = cluster.pods()
             # A Pending pod's message changes with the number of other seeds' nodes, so its version will not do.
             state = {(pod.uid, pod.spec.node_name, pod.ready) for pod in pods}
-            busy = any(pod.terminating or (pod.status.phase == "Pending" and not pod.unschedulable) for pod in pods)
+            waiting = (pod for pod in pods if not (pod.unschedulable or pod.nominated))
+            busy = any(pod.terminating for pod in pods) or any(pod.status.phase == "Pending" for pod in waiting)
             if busy or state != seen or any(pdb.status.disrupted_pods for pdb in cluster.budgets()):
                 seen, since = state, self.rounds
             cluster.longest_standstill = max(cluster.longest_standstill, self.rounds - since)
@@ -154,7 +155,7 @@ async def judge(seed, cluster, connection, pods, canary, tally):
     tally.codes.update(codes)
     tally.reached[cluster.topic] += cluster.reaches_its_topic(plan)
     places = (
-        [(pod.name, pod.spec.node_name or pod.unschedulable, pod.ready) for pod in state]
+        [(pod.name, pod.spec.node_name or pod.unschedulable or pod.nominated, pod.ready) for pod in state]
         for state in (before, cluster.pods())
     )
     quotas = [quota.status for quota in await cluster.client.list(kinds.QUOTAS, cluster.namespace)]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from vacate.drain.events import Wait
+from vacate.drain.waits import nomination_wait
 from vacate.drain.workloads import WorkloadId
 from vacate.kube.objects import Node, Pod
 from vacate.text import name_some
@@ -35,7 +36,8 @@ def replacement_wait(workload: WorkloadId, siblings: Sequence[Pod], away: Iterab
         return Wait("LastReady", message + f"{names} cannot be scheduled while {nodes} is away", "Add capacity")
     if any(pod.ready for pod in siblings):
         return Wait("LastReady", message + f"{names} not Ready for minReadySeconds yet", "Allow more time")
-    return Wait("LastReady", message + f"{names} not Ready", "Check those pods' logs and probes")
+    starting = Wait("LastReady", message + f"{names} not Ready", "Check those pods' logs and probes")
+    return nomination_wait("LastReady", message, siblings) or starting
 
 
 def is_away(node: Node) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from vacate.drain.config import Spell
 from vacate.drain.events import Wait
+from vacate.drain.waits import nomination_wait
 from vacate.kube.objects import Pod, PodDisruptionBudget, find_condition
 from vacate.text import name_some
 
@@ -79,6 +80,8 @@ def explain(pdb: PodDisruptionBudget, unhealthy: Sequence[Pod], spell: Spell) ->
         message += f"; not ready: {name_some((pod.name for pod in unhealthy), 3)}"
     if cause := min((pod.unschedulable for pod in unhealthy if pod.unschedulable), default=""):
         return Wait("BudgetExhausted", f"{message}, with nowhere to go ({cause.split('. ')[0]})", "Add capacity")
+    if wait := nomination_wait("BudgetExhausted", f"{message}; ", unhealthy):
+        return wait
     missing = "" if unhealthy else " (if one is missing, read its controller's Events)"
     return Wait("BudgetExhausted", message, f"Get its other pods Ready{missing}, or relax the PDB")
 

@@ -10,6 +10,7 @@ from datetime import datetime
 from vacate.api.keys import SURGED
 from vacate.drain.events import Wait
 from vacate.drain.pdbs import is_stale, sync_failure
+from vacate.drain.waits import nomination_wait
 from vacate.drain.workloads import WorkloadId, workload_of
 from vacate.durations import format_duration, utcnow
 from vacate.errors import MissingPermissionError
@@ -127,7 +128,8 @@ class Replicas:
             if first.unschedulable:
                 message = f"its replacement {first.name} has nowhere to go ({first.unschedulable.split('. ')[0]})"
                 return Wait(code, message, "Add capacity, or relax what rules the nodes out")
-            return Wait(code, f"its replacement {first.name} is not Ready yet", "Check that pod's logs and probes")
+            starting = Wait(code, f"its replacement {first.name} is not Ready yet", "Check that pod's logs and probes")
+            return nomination_wait(code, "its replacement ", [first]) or starting
         if failure := self._owner and find_condition(self._owner.status.conditions, "ReplicaFailure"):
             return Wait(code, f"{self.workload} cannot create a replacement: {failure.message}", "Check the quota")
         return Wait(code, f"{self.workload} has not created a replacement yet", "Check its controller")

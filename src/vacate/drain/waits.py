@@ -1,5 +1,6 @@
-"""Says why a pod that was told to go is still there. Pure."""
+"""Says why a pod that was told to go is still there, or one that preempts has not come. Pure."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from vacate.drain.config import Spell
@@ -47,3 +48,11 @@ def on_dead_node(wait: Wait, node: Node | None, spell: Spell) -> Wait:
     return Wait(
         wait.code, message, f"If the machine is surely off, use {spell('delete_after')} with {spell('grace_period', 0)}"
     )
+
+
+def nomination_wait(code: str, lead: str, pods: Iterable[Pod]) -> Wait | None:
+    """For the first of these pods that waits for a preemption. The scheduler can fail to try such a pod again."""
+    if pod := min((pod for pod in pods if pod.nominated), key=lambda pod: pod.name, default=None):
+        fix = f"If it stays Pending once they have gone, delete {pod.name}, so that its controller creates another"
+        return Wait(code, f"{lead}{pod.name} is {pod.nominated}", fix)
+    return None

@@ -390,6 +390,7 @@ class PodStatus(Slim):
     reason: str = ""  # with `message`, why a kubelet rejected or evicted the pod
     message: str = ""
     resource_claim_statuses: tuple[PodClaim, ...] = ()
+    nominated_node_name: str = ""
     # Worked out from the fields below.
     ready: bool = False
     ready_changed: datetime | None = None  # the Ready condition's lastTransitionTime
@@ -405,7 +406,7 @@ class PodStatus(Slim):
         for condition in self.conditions:
             if condition.type == "Ready":
                 self.ready, self.ready_changed = condition.status == "True", condition.last_transition_time
-            elif condition.type == "PodScheduled" and condition.status == "False":
+            elif condition.type == "PodScheduled" and condition.status == "False" and not self.nominated_node_name:
                 self.unschedulable = intern(condition.message)
         if not self.ready:
             states = (status.state for status in self.init_container_statuses + self.container_statuses)
@@ -448,8 +449,14 @@ class Pod(Object):
 
     @property
     def unschedulable(self) -> str:
-        """The scheduler's reason for leaving the pod without a node, if it has given one."""
+        """The scheduler's reason for leaving the pod without a node, if it has given one and has nominated none."""
         return self.status.unschedulable
+
+    @property
+    def nominated(self) -> str:
+        """What it waits for, if the scheduler is making room for it by preemption."""
+        node = "" if self.spec.node_name else self.status.nominated_node_name
+        return node and f"nominated for node {node}, where preempted pods must stop first"
 
     @property
     def claims(self) -> list[str]:

@@ -129,7 +129,7 @@ def measure(
         seconds_degraded=round(degraded, 3),
         ready_before=samples[0].ready,
         ready_after=samples[-1].ready,
-        pending_reason=max((pod.unschedulable or pod.status.waiting for pod in pending), default=""),
+        pending_reason=max((pod.unschedulable or pod.nominated or pod.status.waiting for pod in pending), default=""),
         outages=tuple(outages),
         samples=tuple(samples),
     )

@@ -127,6 +127,6 @@ class _Job:
         status = pod.status
         self._rejected = status.phase == "Failed" and status.reason not in _SHUTDOWN_REASONS
         cause = f"{status.reason}: {status.message}" if status.reason else status.waiting or pod.unschedulable
-        cause = cause or ("it has not started" if status.phase == "Pending" else "")
+        cause = cause or pod.nominated or ("it has not started" if status.phase == "Pending" else "")
         self.trouble = f"pod {pod.key}: {cause}" if cause else ""
         self._changed.set()
