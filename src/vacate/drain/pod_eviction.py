@@ -226,8 +226,7 @@ class PodEviction:
         pod, workload = self.pod, replicas.workload
         if any(item.uid != pod.uid and not item.finished for item in replicas.all()):
             self._sibling_seen_at = now
-        if self._sibling_seen_at > -math.inf:
-            await replicas.read_owner()
+        await replicas.read_owner()  # even with no sibling in sight: one may have gone before this run began
         if ready := replicas.available(pod):
             return last_ready.cordoned_siblings_wait(pod, workload, ready, now - self._last_ready_since)
         if now >= self._sibling_seen_at + _RECREATE_SECONDS if replicas.wanted is None else replicas.wanted < 2:
