@@ -5,12 +5,11 @@ import pytest
 from tests.planning.snapshots import asking
 from tests.support.drains import a_pod, drain, draining, untouched_on
 from tests.support.floor import crowd, one_on_each, watch_floor
+from tests.support.policies import add_quota
 from vacate.drain.last_ready import cordoned_siblings_wait, longest_wait
 from vacate.drain.workloads import workload_of
-from vacate.errors import ApiError
 from vacate.kube import kinds
 from vacate.sandbox import manifests as m
-from vacate.sandbox.stage import until
 
 SLOW = m.behaviour(start_after="300ms")
 NEVER = m.behaviour(start_after="never")
@@ -123,26 +122,32 @@ async def test_a_sibling_that_preempts_has_somewhere_to_go(cluster, monkeypatch,
     assert seen.fewest_ready == 1 and not run.seen("warning")
 
 
-async def test_it_waits_for_the_replacement_of_a_sibling_that_went_before_this_run(cluster):
+@pytest.mark.parametrize("option", ["keep_one_ready", "wait_for_replacements"])
+async def test_it_waits_for_the_replacement_of_a_sibling_that_went_before_this_run(cluster, option):
     await crowd(cluster, m.deployment("web", 2), running=2)
-    await cluster.add(m.manifest("v1", "ResourceQuota", "none", spec={"hard": {"pods": "0"}}))
-    await until_refused_by_quota(cluster)
+    await add_quota(cluster, {"pods": "0"})
     gone, last = await cluster.pods()
     await cluster.client.delete(kinds.PODS, gone.name, cluster.namespace, gracePeriodSeconds=0)
 
-    async with draining(cluster, "a", keep_one_ready=True) as run:
-        await run.until("waiting", code="LastReady", saying="no replacement has been created yet")
+    async with draining(cluster, "a", **{option: True}) as run:
+        await run.until("waiting", code="LastReady", saying="exceeded quota")
         assert [(pod.name, pod.healthy) for pod in await cluster.pods()] == [(last.name, True)]
 
 
-async def until_refused_by_quota(cluster):
-    async def refused():
-        try:
-            await cluster.client.send("POST", kinds.PODS.path(cluster.namespace), m.pod("probe"), {"dryRun": "All"})
-        except ApiError as error:
-            return "exceeded quota" in str(error)
+@pytest.mark.parametrize("option", ["keep_one_ready", "wait_for_replacements"])
+async def test_it_waits_for_a_sibling_that_is_recreated_only_once_it_has_stopped(cluster, option):
+    await crowd(cluster, m.stateful_set("db", 2), running=2)
+    await cluster.client.patch(
+        kinds.PODS, "db-0", {"metadata": {"finalizers": ["example.com/slow"]}}, cluster.namespace
+    )
+    await cluster.client.delete(kinds.PODS, "db-0", cluster.namespace)
 
-    await until(refused, "the quota to be enforced")
+    async with watch_floor(cluster, "db") as seen, draining(cluster, "a", **{option: True}) as run:
+        await run.until("waiting", code="LastReady", saying="db-0 still stopping")
+        await cluster.client.patch(kinds.PODS, "db-0", {"metadata": {"finalizers": None}}, cluster.namespace)
+        await run.result()
+
+    assert seen.fewest_ready == 1
 
 
 async def test_the_wait_ends_with_a_warning(cluster, monkeypatch):

@@ -1,7 +1,7 @@
-"""Admission that keeps refusing writes to nodes: a policy that denies them, and a webhook that nothing serves."""
+"""Admission that keeps refusing: a policy that denies cordons, a webhook that nothing serves, and a quota."""
 
 from vacate.errors import ApiError
-from vacate.kube.kinds import NODES
+from vacate.kube.kinds import NODES, PODS
 from vacate.sandbox import manifests as m
 from vacate.sandbox.plane import free_ports
 from vacate.sandbox.stage import until
@@ -9,6 +9,7 @@ from vacate.sandbox.stage import until
 _API = "admissionregistration.k8s.io/v1"
 _RULE = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]}
 DEAD_WEBHOOK = "dead.example.com"
+PATIENCE = 200  # seconds
 
 
 async def deny_cordons(cluster, node):
@@ -43,11 +44,28 @@ def _only(node):
 
 
 async def _until_refused(cluster, node):
-    async def refused():
-        patch, style = {"spec": {"unschedulable": True}}, "application/merge-patch+json"
-        try:
-            await cluster.client.send("PATCH", NODES.path(name=node), patch, {"dryRun": "All"}, style)
-        except ApiError:
-            return True
+    patch, style = {"spec": {"unschedulable": True}}, "application/merge-patch+json"
+    await until_refused(lambda query: cluster.client.send("PATCH", NODES.path(name=node), patch, query, style))
 
-    await until(refused, f"writes to {node} to be refused")
+
+async def add_quota(cluster, hard, refusal="exceeded quota"):
+    """One that refuses the next pod."""
+    await cluster.add(m.manifest("v1", "ResourceQuota", "quota", spec={"hard": hard}))
+    await until_pod_refused(cluster, refusal, m.pod("probe"))
+
+
+async def until_pod_refused(cluster, words, body, subpath=""):
+    path = PODS.path(cluster.namespace) + subpath
+    await until_refused(lambda query: cluster.client.send("POST", path, body, query), words)
+
+
+async def until_refused(send, words=""):
+    """Admission reads caches, so repeat a dry run until it is refused with these words."""
+
+    async def refused():
+        try:
+            await send({"dryRun": "All"})
+        except ApiError as error:
+            return words in str(error)
+
+    await until(refused, f"a refusal with {words!r}", PATIENCE)

@@ -27,11 +27,9 @@ def cordoned_siblings_wait(pod: Pod, workload: WorkloadId, ready: Sequence[Pod],
     return Wait("LastReady", f"the other ready pods of {workload} are on cordoned nodes ({name_some(nodes)})")
 
 
-def replacement_wait(workload: WorkloadId, siblings: Sequence[Pod], away: Iterable[str] = ()) -> Wait:
-    """`away` are the nodes whose return a sibling awaits."""
-    message = f"it is the last ready pod of {workload}: "
-    if not (names := name_some(pod.name for pod in siblings)):
-        return Wait("LastReady", message + "no replacement has been created yet", "Check its controller")
+def unready_siblings_wait(message: str, siblings: Sequence[Pod], away: Iterable[str]) -> Wait:
+    """Completes `message`. `away` are the nodes whose return a sibling awaits."""
+    names = name_some(pod.name for pod in siblings)
     if nodes := name_some(away):
         return Wait("LastReady", message + f"{names} cannot be scheduled while {nodes} is away", "Add capacity")
     if any(pod.ready for pod in siblings):

@@ -201,10 +201,10 @@ class PodEviction:
         if (surged or self._surges) and await self._needs_surge(replicas) and await self._is_surged(replicas):
             return replicas.replacement_wait(self.pod, self._older, "Surge")
         if self._moves_alone():
-            # An interrupted run may have left a replacement starting. Going now would leave nothing serving.
-            await replicas.read_owner()
-            if (others := replicas.others(self.pod)) and not replicas.available(self.pod):
-                return last_ready.replacement_wait(replicas.workload, others)
+            # An interrupted run may have left a replacement on its way. Going now would leave nothing serving.
+            expected, others = await self._expects_sibling(replicas), replicas.others(self.pod)
+            if (expected or others) and not replicas.available(self.pod):
+                return replicas.sibling_wait(self.pod)
         if self._keeps_one_ready and not self._context.pdbs_of(self.pod):
             return await self._keep_one_ready(replicas)
         return None
@@ -221,25 +221,30 @@ class PodEviction:
             return None
         return wait
 
+    async def _expects_sibling(self, replicas: Replicas) -> bool:
+        """Whether its workload wants another pod. There may be none in sight: one can go before this run begins."""
+        now = time.monotonic()
+        if any(item.uid != self.pod.uid and not item.finished for item in replicas.all()):
+            self._sibling_seen_at = now
+        await replicas.read_owner()
+        return now < self._sibling_seen_at + _RECREATE_SECONDS if replicas.wanted is None else replicas.wanted > 1
+
     async def _sibling_wait(self, replicas: Replicas, now: float) -> Wait | None:
         """For a pod that has no sibling to count on: whether one is on its way."""
-        pod, workload = self.pod, replicas.workload
-        if any(item.uid != pod.uid and not item.finished for item in replicas.all()):
-            self._sibling_seen_at = now
-        await replicas.read_owner()  # even with no sibling in sight: one may have gone before this run began
+        pod, workload, expected = self.pod, replicas.workload, await self._expects_sibling(replicas)
         if ready := replicas.available(pod):
             return last_ready.cordoned_siblings_wait(pod, workload, ready, now - self._last_ready_since)
-        if now >= self._sibling_seen_at + _RECREATE_SECONDS if replicas.wanted is None else replicas.wanted < 2:
+        if not expected:
             return None
         others = replicas.others(pod)
         if not (others and all(item.unschedulable for item in others)) or self._nodes is None:
             self._unschedulable_since = math.inf
-            return last_ready.replacement_wait(workload, others)
+            return replicas.sibling_wait(pod)
         elsewhere = [n for n in self._nodes.values() if n.name != self._context.name and others[0].may_run_on(n)]
         away = [node.name for node in elsewhere if last_ready.is_away(node)]
         self._unschedulable_since = now if away else min(self._unschedulable_since, now)
         if elsewhere and now < self._unschedulable_since + last_ready.RESCHEDULE_SECONDS:
-            return last_ready.replacement_wait(workload, others, away)
+            return replicas.sibling_wait(pod, away)
         why = f"although it is the last ready pod of {workload}: {others[0].name} fits no other node"
         self._go_regardless("NoOtherNode", why)
         return None

@@ -3,11 +3,12 @@
 import asyncio
 import math
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
 from vacate.api.keys import SURGED
+from vacate.drain import last_ready
 from vacate.drain.events import Wait
 from vacate.drain.pdbs import is_stale, sync_failure
 from vacate.drain.waits import nomination_wait
@@ -19,6 +20,7 @@ from vacate.kube.informer import Informer
 from vacate.kube.kinds import WORKLOADS
 from vacate.kube.objects import Pod, PodDisruptionBudget, Workload, find_condition, namespace_of
 from vacate.tasks import Wakeup
+from vacate.text import name_some
 
 _REREAD_SECONDS = 3.0
 
@@ -130,9 +132,21 @@ class Replicas:
                 return Wait(code, message, "Add capacity, or relax what rules the nodes out")
             starting = Wait(code, f"its replacement {first.name} is not Ready yet", "Check that pod's logs and probes")
             return nomination_wait(code, "its replacement ", [first]) or starting
+        return self._creation_wait(code, f"{self.workload} ")
+
+    def sibling_wait(self, pod: Pod, away: Iterable[str] = ()) -> Wait:
+        """Why the last Ready pod has no Ready sibling yet. `away` are the nodes whose return one awaits."""
+        prefix = f"it is the last ready pod of {self.workload}"
+        if others := self.others(pod):
+            return last_ready.unready_siblings_wait(f"{prefix}: ", others, away)
+        if stopping := name_some(item.name for item in self.all() if item.terminating and item.uid != pod.uid):
+            return Wait("LastReady", f"{prefix}: {stopping} still stopping, and not replaced yet", "Check those pods")
+        return self._creation_wait("LastReady", f"{prefix}, which ")
+
+    def _creation_wait(self, code: str, subject: str) -> Wait:
         if failure := self._owner and find_condition(self._owner.status.conditions, "ReplicaFailure"):
-            return Wait(code, f"{self.workload} cannot create a replacement: {failure.message}", "Check the quota")
-        return Wait(code, f"{self.workload} has not created a replacement yet", "Check its controller")
+            return Wait(code, f"{subject}cannot create a replacement: {failure.message}", "Check the quota")
+        return Wait(code, f"{subject}has not created a replacement yet", "Check its controller")
 
 
 def _stays(pod: Pod) -> bool:
