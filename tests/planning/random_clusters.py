@@ -10,8 +10,8 @@ import time
 
 from tests.planning import snapshots
 from tests.planning.snapshots import HOST, ZONE
+from tests.support.policies import PATIENCE, add_quota, until_pod_refused
 from vacate import DrainOptions
-from vacate.errors import ApiError
 from vacate.kube import kinds
 from vacate.kube.objects import namespace_of
 from vacate.sandbox import manifests as m
@@ -35,7 +35,7 @@ TOPICS = {
 }
 GPU, SLOT = "example.com/gpu", "example.com/slot"  # only the subject and its rivals ask for slots
 TAINT = {"key": "dedicated", "value": "x", "effect": "NoSchedule"}
-PATIENCE = 200  # seconds for a step of the build
+_REFUSE_NEW_PODS = ("quota", "quota on limits", "service account", "priority class")
 _ADMISSION = "admissionregistration.k8s.io/v1"
 
 
@@ -118,17 +118,6 @@ class Tenant:
 
         await self.until(settled, f"{ready} Ready pods")
 
-    async def until_refused(self, words, body, subpath=""):
-        """Admission reads caches, so wait until it refuses such a request."""
-
-        async def refused():
-            try:
-                await self.client.send("POST", kinds.PODS.path(self.namespace) + subpath, body, {"dryRun": "All"})
-            except ApiError as error:
-                return words in str(error)
-
-        await stage.until(refused, f"a refusal with {words!r}", PATIENCE)
-
     async def wake_controllers(self):
         """After a refused pod, a controller backs off for up to 1,000 seconds, unless its object changes."""
         for kind in (kinds.REPLICA_SETS, kinds.STATEFUL_SETS):
@@ -192,6 +181,8 @@ class RandomCluster(Tenant):
             await self.client.patch(kinds.PODS, unready, patch, self.namespace)
             await self.until_settled(self._running - 1, len(pdbs))
         await self._change_the_rules()
+        if self.topic in _REFUSE_NEW_PODS and not self.sure and rng.random() < 0.6:
+            await self._want_one_more(rng.choice(("subject", *apps)) if self.topic == "quota" else "subject")
 
     def _pod_to_make_unready(self, pdbs):
         if self.topic == "OrderedReady" and self._either(True, False):
@@ -380,29 +371,40 @@ class RandomCluster(Tenant):
         match self.topic:
             case "quota":
                 pods = len(self.pods())
-                await self._add_quota({"pods": str(self._either(0, pods, pods, pods - 1))}, "exceeded quota")
+                await add_quota(self, {"pods": str(self._either(0, pods, pods, pods - 1))})
             case "quota on limits":
-                await self._add_quota({"limits.memory": "1Ti"}, "must specify")
+                await add_quota(self, {"limits.memory": "1Ti"}, "must specify")
             case "service account":
                 await client.delete(kinds.SERVICE_ACCOUNTS, "own", namespace)
-                await self.until_refused("service account", m.pod("probe", serviceAccountName="own"))
+                await until_pod_refused(self, "service account", m.pod("probe", serviceAccountName="own"))
             case "priority class":
                 await client.delete(kinds.PRIORITY_CLASSES, namespace)
-                await self.until_refused("PriorityClass", m.pod("probe", priorityClassName=namespace))
+                await until_pod_refused(self, "PriorityClass", m.pod("probe", priorityClassName=namespace))
             case "Pod Security":  # it also forbids host ports
                 await self._label_namespace({"pod-security.kubernetes.io/enforce": "baseline"})
-                await self.until_refused("PodSecurity", m.pod("probe", hostPID=True))
+                await until_pod_refused(self, "PodSecurity", m.pod("probe", hostPID=True))
             case "denied eviction":
                 await self._label_namespace({"evictions": "denied"})
                 eviction = m.manifest("policy/v1", "Eviction", "subject-probe")
-                await self.until_refused("the subject stays", eviction, "/subject-probe/eviction")
+                await until_pod_refused(self, "the subject stays", eviction, "/subject-probe/eviction")
             case "changed template":
                 for old in await client.list(kinds.STATEFUL_SETS, namespace):
                     await self._change_template(old, self._either("9", "100m", "3"))
 
-    async def _add_quota(self, hard, refusal):
-        await self.add(m.manifest("v1", "ResourceQuota", "quota", spec={"hard": hard}))
-        await self.until_refused(refusal, m.pod("probe"))
+    async def _want_one_more(self, app):
+        """Its controller is refused that pod. A PDB learns of a new size only when it or one of its pods changes."""
+        client, namespace = self.client, self.namespace
+        for kind in (kinds.DEPLOYMENTS, kinds.STATEFUL_SETS):
+            if workload := await client.find(kind, app, namespace):
+                await client.patch(kind, app, {"spec": {"replicas": workload.spec.replicas + 1}}, namespace)
+
+        async def counted():
+            await asyncio.sleep(0.25)
+            pdbs = [await client.patch(kinds.PDBS, pdb.name, nudge(), namespace) for pdb in self.budgets()]
+            sized = (pdb for pdb in pdbs if pdb.spec.max_unavailable and any(map(pdb.selects, self.pods(app))))
+            return all(pdb.status.expected_pods > len(self.pods(app)) for pdb in sized)
+
+        await stage.until(counted, f"the PDBs of {app} to learn its size", PATIENCE)
 
     async def _label_namespace(self, labels):
         await self.client.patch(kinds.NAMESPACES, self.namespace, {"metadata": {"labels": labels}})

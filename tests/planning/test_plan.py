@@ -9,6 +9,7 @@ import pytest
 
 import vacate
 from tests.planning.snapshots import ZONE, codes, finding, owner, spread
+from tests.support.policies import add_quota
 from tests.support.webhook import eviction_webhook
 from vacate import DrainOptions
 from vacate.cli.plan import print_findings
@@ -106,6 +107,31 @@ async def test_one_replica_behind_a_pdb_blocks_unless_it_can_surge(cluster):
     selector = {"pod-template-hash": (await cluster.pods())[0].labels["pod-template-hash"]}
     await cluster.add(m.manifest("v1", "Service", "web", spec={"selector": selector, "ports": [{"port": 80}]}))
     assert codes(await plan(cluster, surge=True)) == "BudgetNeverAllows! CannotSurge"
+
+
+@pytest.mark.parametrize("make", [m.deployment, m.stateful_set, m.job])
+async def test_a_pod_that_a_quota_is_refusing_may_take_the_place_of_a_replacement(cluster, make):
+    await cluster.add_nodes("a", "b")
+    await cluster.add(m.stateful_set("db", 2, affinity=ON_A), m.budget("db", maxUnavailable=1), running=2)
+    await add_quota(cluster, {"pods": "2"})
+    assert codes(await plan(cluster)) == ""
+
+    await cluster.add(make("late"))
+
+    found = finding(await plan(cluster), "ReplacementRefused")
+    assert (found.severity, found.object) == ("warning", f"statefulset/{cluster.namespace}/db")
+    assert f"{cluster.namespace}/late cannot create now" in found.message and "may not end" in found.message
+
+
+async def test_waiting_for_replacements_may_not_end_while_a_sibling_cannot_be_created(cluster):
+    await cluster.add_nodes("a", "b")
+    await cluster.add(m.deployment("web", affinity=ON_A), running=1)
+    await add_quota(cluster, {"pods": "1"})
+    await cluster.client.patch(kinds.DEPLOYMENTS, "web", {"spec": {"replicas": 2}}, cluster.namespace)
+
+    found = finding(await plan(cluster, wait_for_replacements=True), "LastReplica")
+
+    assert "may not end" in found.message and found.fix == "Check why it has yet to create 1 pod"
 
 
 async def test_all_replicas_on_one_node_are_an_outage_unless_they_move_one_at_a_time(cluster):

@@ -6,6 +6,7 @@ import pytest
 
 from tests.planning.random_clusters import TOPICS, Tenant, nudge
 from tests.planning.seeds import FAULTS, ROUNDS, Canary, Tally, run
+from tests.support.policies import add_quota
 from vacate.kube import kinds
 from vacate.kube.informer import Informer
 from vacate.sandbox import manifests as m
@@ -34,15 +35,14 @@ async def test_a_controller_that_backs_off_does_not_pass_for_a_hang():
     ):
         tenant, canary = Tenant(client, pods, pdbs, "shop"), Canary(client, pods, pdbs, "canary")
         await tenant.open()
-        await tenant.add(m.manifest("v1", "ResourceQuota", "none", spec={"hard": {"pods": "0"}}))
-        await tenant.until_refused("exceeded quota", m.pod("probe"))
+        await add_quota(tenant, {"pods": "0"})
         await tenant.add(m.deployment("web", 1))
         (replica_set,) = await until(lambda: client.list(kinds.REPLICA_SETS, tenant.namespace), "the ReplicaSet")
         for _ in range(40):  # each refusal doubles the back-off
             await client.patch(kinds.REPLICA_SETS, replica_set.name, nudge(), tenant.namespace)
             await asyncio.sleep(0.05)
         await asyncio.sleep(4)  # for the last of the short ones to pass
-        await client.delete(kinds.QUOTAS, "none", tenant.namespace)
+        await client.delete(kinds.QUOTAS, "quota", tenant.namespace)
 
         waits = [
             asyncio.create_task(item)

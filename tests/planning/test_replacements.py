@@ -23,6 +23,7 @@ from vacate.sandbox import manifests as m
 REVISION = "controller-revision-hash"
 NO_ACCOUNT = {"missing_service_accounts": {"shop/robot"}}
 NEVER_PREEMPTS = {"priority": 9, "preemptionPolicy": "Never"}
+FAILED = {"conditions": [{"type": "Failed", "status": "True"}]}
 CPU_LIMIT = {"limits.cpu": "9"}, {"limits.cpu": "0"}
 
 
@@ -61,6 +62,20 @@ def with_own_volume(builder, on, **spec):
     return builder.volume("own", name="own", csi={"driver": "nfs"})
 
 
+def rival(kind, on="", **spec):
+    """The quota is full, and `other` has pods on these nodes."""
+    builder = paced(kind="StatefulSet").run("other", on, kind).controller("other", kind, **spec)
+    return builder.quota({"pods": "9"}, {"pods": "9"})
+
+
+def wanting(replicas, builder):
+    return builder.controller("web", "Deployment", replicas=replicas)
+
+
+def short(hard="9"):
+    return wanting(3, web()).pdb("web", 2).quota({"pods": hard}, {"pods": "9"})
+
+
 def job(**spec):
     return paced(with_cpus(0), "Job", containers=ONE_CPU).controller("web", "Job", **spec)
 
@@ -87,6 +102,19 @@ CASES = {
     "a full quota has the departing pod's place, later": (paced().quota({"pods": "2"}, {"pods": "2"}), "QuotaFull"),
     "a StatefulSet asks for it only then": (paced(kind="StatefulSet").quota({"pods": "2"}, {"pods": "2"}), ""),
     "an exceeded quota has not": (paced().quota({"pods": "1"}, {"pods": "2"}), "ReplacementRefused!"),
+    "a pod that the quota refuses may take the share": (rival("Deployment", replicas=1), "ReplacementRefused"),
+    "a StatefulSet's too": (rival("StatefulSet", replicas=1), "ReplacementRefused"),
+    "not one that is scaled to zero": (rival("Deployment", replicas=0), ""),
+    "nor one that has its pods": (rival("Deployment", "b", replicas=1), ""),
+    "a Job's": (rival("Job", "b", parallelism=2, completions=3, status={"succeeded": 1}), "ReplacementRefused"),
+    "not one on its last pod": (rival("Job", "b", parallelism=2, completions=3, status={"succeeded": 2}), ""),
+    "a work queue's": (rival("Job", parallelism=1), "ReplacementRefused"),
+    "not once a pod has succeeded": (rival("Job", parallelism=2, status={"succeeded": 1}), ""),
+    "nor a suspended Job": (rival("Job", parallelism=1, suspend=True), ""),
+    "nor a failed one": (rival("Job", parallelism=1, status=FAILED), ""),
+    "a PDB whose workload a quota keeps short": (short(), "BudgetNeverAllows!"),
+    "unless another pod frees some": (short().run("db", "ab", "StatefulSet"), "BudgetNeverAllows ReplacementRefused"),
+    "but too little": (short("8").run("db", "ab", "StatefulSet"), "BudgetNeverAllows! ReplacementRefused"),
     "exceeded in what it does not ask for": (paced().quota({"cpu": "1"}, {"cpu": "2"}, scopes=["NotBestEffort"]), ""),
     "a quota that demands limits": (paced().quota(*CPU_LIMIT), "ReplacementRefused!"),
     "which it has": (paced(containers=[container(limits={"cpu": "1"})]).quota(*CPU_LIMIT), ""),
@@ -256,6 +284,29 @@ def test_a_replacement_that_a_pdb_waits_for_may_lose_the_race_for_an_exceeded_qu
 
     assert result.verdict == "ok"
     assert any("may not end" in item.message for item in result.findings)
+
+
+def test_the_workload_that_may_take_a_freed_quota_is_named():
+    message = finding(rival("Deployment", replicas=10**9).plan(), "ReplacementRefused").message
+    assert "if the pods that deployment shop/other cannot create now take the freed share" in message
+    assert "may not end" in message
+
+
+STOPPING = {"name": "old", "uid": "old", "deletionTimestamp": "2030-01-01T00:00:30Z"}
+SIBLINGS = {
+    "none wanted": (wanting(1, web("a")), False),
+    "one not created": (wanting(2, web("a")), True),
+    "one stopping": (wanting(2, web("a").run("web", "b", meta=STOPPING)), True),
+    "one stopping for good": (wanting(1, web("a").run("web", "b", meta=STOPPING)), False),
+    "an operator's, stopping": (web("a", "Database").run("web", "b", "Database", meta=STOPPING), True),
+    "one unready, and one not created": (wanting(3, web(unready="b")), True),
+}
+
+
+@pytest.mark.parametrize(("builder", "waits"), SIBLINGS.values(), ids=SIBLINGS.keys())
+def test_the_last_ready_pod_may_wait_for_a_sibling_that_is_yet_to_be_created(builder, waits):
+    found = finding(builder.plan(wait_for_replacements=True), "LastReplica")
+    assert (found.severity, "may not end" in found.message) == ("warning", waits)
 
 
 def test_a_full_quota_delays_replacements_but_does_not_keep_the_drain_from_ending():

@@ -625,6 +625,9 @@ class WorkloadSpec(Slim):
     update_strategy: Strategy = Strategy()
     ordinals: Ordinals = Ordinals()
     # Of a Job.
+    parallelism: int = 0
+    completions: int | None = None
+    suspend: bool = False
     backoff_limit: int | None = None
     pod_failure_policy: Present | None = None
 
@@ -632,7 +635,9 @@ class WorkloadSpec(Slim):
 class WorkloadStatus(Slim):
     conditions: tuple[Condition, ...] = ()
     update_revision: str = ""  # of a StatefulSet
-    failed: int = 0  # of a Job
+    # Of a Job.
+    succeeded: int = 0
+    failed: int = 0
 
 
 class Workload(Object):

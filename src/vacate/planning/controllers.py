@@ -6,10 +6,11 @@ from msgspec.structs import replace
 
 from vacate.api.keys import SURGED
 from vacate.drain.workloads import WorkloadId
-from vacate.kube.objects import Container, Pod, Resources, Workload
+from vacate.kube.objects import Container, Pod, PodMeta, PodSpec, Resources, Workload
 from vacate.planning.resources import requests
 
 REVISION = "controller-revision-hash"
+_JOB_ENDS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 
 
 def is_recreated(pod: Pod) -> bool:
@@ -50,17 +51,23 @@ def is_partitioned(pod: Pod, stateful_set: Workload) -> bool:
 
 
 def _from_template(pod: Pod, controller: Workload) -> Pod:
-    template = controller.spec.template.spec
     spec = replace(
-        template,
+        _template(controller),
         node_name=pod.spec.node_name,
         priority=pod.spec.priority,
         preemption_policy=pod.spec.preemption_policy,
         volumes=pod.spec.volumes,
+    )
+    return Pod(pod.metadata, spec, pod.status)
+
+
+def _template(controller: Workload) -> PodSpec:
+    template = controller.spec.template.spec
+    return replace(
+        template,
         containers=tuple(map(_defaulted, template.containers)),
         init_containers=tuple(map(_defaulted, template.init_containers)),
     )
-    return Pod(pod.metadata, spec, pod.status)
 
 
 def _defaulted(container: Container) -> Container:
@@ -90,6 +97,24 @@ def predecessors(pod: Pod, controller: Workload, siblings: Sequence[Pod]) -> lis
 def _ordinal(pod: Pod) -> int:
     suffix = pod.name.rpartition("-")[2]
     return int(suffix) if suffix.isdecimal() else 0
+
+
+def pods_wanted(controller: Workload) -> int:
+    """How many pods it is trying to run. 0 for a DaemonSet, whose spec does not say."""
+    spec, status = controller.spec, controller.status
+    ended = any(item.status == "True" and item.type in _JOB_ENDS for item in status.conditions)
+    if controller.terminating or spec.suspend or ended:
+        return 0
+    if spec.replicas is not None:
+        return spec.replicas
+    if spec.completions is None:  # a work queue, which starts no pod once one has succeeded
+        return 0 if status.succeeded else spec.parallelism
+    return min(spec.parallelism, spec.completions - status.succeeded)
+
+
+def missing_pod(workload: WorkloadId, controller: Workload, pods: Sequence[Pod]) -> Pod:
+    """One like those that it has yet to create. Unlike the template, a pod has what admission adds."""
+    return pods[0] if pods else Pod(PodMeta(workload.name, workload.namespace), _template(controller))
 
 
 def failures_allowed(job: Workload) -> int | None:

@@ -1,8 +1,9 @@
 """Collects, for each pod that has to leave, the facts that decide how its eviction goes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from vacate.drain.config import DrainConfig
 from vacate.drain.filters import daemon_set_of, stays_if_it_returns, tier
@@ -18,11 +19,11 @@ from vacate.drain.workloads import (
 )
 from vacate.kube.kinds import WORKLOADS
 from vacate.kube.objects import CORDON_TAINT, DEFAULT_SCHEDULER, Pod, PodDisruptionBudget, Service, Workload
-from vacate.planning.controllers import failures_allowed, is_recreated, next_pod, predecessors
+from vacate.planning.controllers import failures_allowed, is_recreated, missing_pod, next_pod, pods_wanted, predecessors
 from vacate.planning.dry_run import DryRuns, template_of
 from vacate.planning.index import PodIndex
 from vacate.planning.node_sets import NodeSet
-from vacate.planning.quotas import Quotas
+from vacate.planning.quotas import Quotas, QuotaUsage
 from vacate.planning.scheduler import Replacement, Scheduler
 from vacate.planning.snapshot import Snapshot, controller_id
 
@@ -54,6 +55,14 @@ class Eviction:
     may_surge: bool = False
 
 
+class OverQuota(NamedTuple):
+    """Pods that a controller is trying to create, and that a quota refuses. They take the first share that is freed."""
+
+    workload: WorkloadId
+    pod: Pod
+    missing: int
+
+
 class Context:
     """A snapshot with its indexes, made once however many nodes are planned."""
 
@@ -73,6 +82,9 @@ class Context:
             key: sum(not (pod.ready or pod.terminating or pod.finished) for pod in pods)
             for key, pods in self._pods_of.items()
         }
+        self.over_quota: defaultdict[str, list[OverQuota]] = defaultdict(list)  # by namespace
+        for item in self._over_quota() if snapshot.quotas else ():
+            self.over_quota[item.workload.namespace].append(item)
         self.daemon_sets = {
             key: "daemonsets" in snapshot.unreadable or controller_id(pod) in snapshot.workloads
             for workload, pods in self._pods_of.items()
@@ -94,6 +106,23 @@ class Context:
         meta = pod.metadata
         key = (meta.namespace, meta.owner_references, meta.labels.get(TEMPLATE_HASH))
         return self._workloads.get(key) or self._workloads.setdefault(key, workload_of(pod))
+
+    def missing(self, workload: WorkloadId | None) -> int:
+        """How many pods it has yet to create. If its size is not known, one for each that is stopping."""
+        pods = [pod for pod in self._pods_of.get(workload, ()) if not pod.finished]
+        stopping = sum(pod.terminating for pod in pods)
+        controller = self.snapshot.workloads.get(workload) if workload else None
+        return max(0, pods_wanted(controller) - len(pods) + stopping) if controller else stopping
+
+    def _over_quota(self) -> Iterator[OverQuota]:
+        usage = QuotaUsage(self.quotas)
+        for workload, controller in sorted(self.snapshot.workloads.items(), key=lambda item: item[0]):
+            if (owner := controller.controller) and owner.kind == "Deployment":  # its pods count as the Deployment's
+                continue
+            if missing := self.missing(workload):
+                pod = missing_pod(workload, controller, self._pods_of.get(workload, ()))
+                if usage.exceeded_by(pod):
+                    yield OverQuota(workload, pod, missing)
 
     def ready_on_cordoned_nodes(self, workload: WorkloadId | None, apart_from: NodeSet) -> int:
         number = self.scheduler.node_filters.number
@@ -179,7 +208,7 @@ class Context:
     def surge_obstacle(self, eviction: Eviction) -> str:
         snapshot, pod = self.snapshot, eviction.pod
         deployment = snapshot.workloads.get(eviction.workload) if eviction.workload else None
-        if "deployments" in snapshot.unreadable:
+        if deployment is None and "deployments" in snapshot.unreadable:
             deployment = Workload(pod.metadata)  # one with the default strategy
         if deployment is None or deployment.terminating:
             return "its Deployment is gone"

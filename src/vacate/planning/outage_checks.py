@@ -7,6 +7,7 @@ from vacate.planning.evictions import Context, Eviction
 from vacate.planning.report import Finding, Severity
 from vacate.planning.simulation import Outcome
 from vacate.planning.subjects import subject_of, workload_subject
+from vacate.text import counted
 
 
 def outage_findings(context: Context, worst_case: Outcome, best_case: Outcome) -> Iterator[Finding]:
@@ -16,6 +17,8 @@ def outage_findings(context: Context, worst_case: Outcome, best_case: Outcome) -
         severity: Severity = "blocker" if eviction in best_case.last_ready else "warning"
         message += "" if severity == "blocker" else ", so the drain may not end"
         fix, nodes = "Get its other pods Ready", (eviction.pod.spec.node_name,)
+        if missing := context.missing(eviction.workload):
+            fix = f"Check why it has yet to create {counted(missing, 'pod')}"
         yield Finding("LastReplica", severity, subject_of(eviction.pod), message, fix, nodes)
     for workload, eviction in worst_case.outages.items():
         yield _last_replica(context, workload, eviction)

@@ -7,10 +7,12 @@ from vacate.drain import pdbs
 from vacate.drain.config import DrainConfig
 from vacate.drain.events import Wait
 from vacate.drain.waits import on_dead_node
+from vacate.drain.workloads import WorkloadId
 from vacate.durations import format_duration
 from vacate.kube.objects import PodDisruptionBudget
 from vacate.planning.evictions import Context, Eviction
 from vacate.planning.pod_checks import PodFinding
+from vacate.planning.quotas import QuotaUsage
 from vacate.planning.report import Finding, Severity
 from vacate.planning.simulation import Outcome
 from vacate.planning.subjects import nodes_of, operator_of, pdb_subject, pod_names
@@ -65,10 +67,24 @@ def pdb_findings(
             )
         elif key not in certain:
             note = "; the drain may not end, unless the unready pods that it evicts come back Ready"
+        elif short := _may_grow(context, pdb, best_case, evictions):
+            note = f"; the drain may not end, unless {short} gets the quota that other pods free"
         else:
             severity, note = "blocker", ""
         nodes = nodes_of(eviction.pod for eviction in blocked)
         yield Finding(wait.code, severity, pdb_subject(pdb), wait.message + note, wait.fix, nodes)
+
+
+def _may_grow(
+    context: Context, pdb: PodDisruptionBudget, best_case: Outcome, evictions: Sequence[Eviction]
+) -> WorkloadId | None:
+    """A workload under the PDB that a quota keeps short of pods, if the pods that leave free enough for one."""
+    if not (short := [item for item in context.over_quota.get(pdb.namespace, ()) if pdb.selects(item.pod)]):
+        return None
+    usage = QuotaUsage(context.quotas)
+    for eviction in set(evictions).difference(best_case.left):
+        usage.release(eviction.pod)
+    return next((item.workload for item in short if not usage.exceeded_by(item.pod)), None)
 
 
 def _why(

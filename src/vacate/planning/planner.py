@@ -24,9 +24,9 @@ from vacate.planning.snapshot import take_snapshot
 _UNCHECKED = {
     "poddisruptionbudgets": "PDBs were not checked",
     "daemonsets": "every DaemonSet is taken to exist (a drain needs this permission)",
-    "deployments": "every Deployment is taken to allow a surge",
-    "statefulsets": "their order and changes to their templates were not checked",
-    "jobs": "every Job is taken to replace an evicted pod",
+    "deployments": "every Deployment is taken to allow a surge, and to have all its pods",
+    "statefulsets": "their order, their size and changes to their templates were not checked",
+    "jobs": "every Job is taken to replace an evicted pod, and to have all its pods",
     "services": "a Service that rules out a surge would go unnoticed",
     "resourcequotas": "quotas were not checked",
     "limitranges": "a quota that requires requests or limits would go unnoticed",

@@ -20,6 +20,7 @@ from vacate.planning.node_sets import NodeSet
 from vacate.planning.quotas import QuotaUsage
 from vacate.planning.scheduler import Placement
 from vacate.planning.subjects import pod_names
+from vacate.text import name_some
 
 _NEVER = -(2**62)
 _SCARCEST = 4  # how many sets of nodes are worth steering other pods to or from
@@ -40,7 +41,7 @@ class Outcome:
     cannot_surge: dict[Eviction, str] = field(default_factory=dict)
     left: list[Eviction] = field(default_factory=list)  # never evicted, for whatever reason
     blocked: list[Eviction] = field(default_factory=list)  # refused for good by their PDB
-    last_ready: set[Eviction] = field(default_factory=set)  # kept by `wait_for_replacements` for an unready sibling
+    last_ready: set[Eviction] = field(default_factory=set)  # kept by `wait_for_replacements` until a sibling is Ready
     unreplaced: list[Eviction] = field(default_factory=list)  # their replacement is not created, or fits nowhere
     causes: dict[WorkloadId | None, Cause] = field(default_factory=dict)  # for each workload among those
     returned: set[Eviction] = field(default_factory=set)  # their replacement fits only a cordoned node, and stays
@@ -110,10 +111,13 @@ class _Simulation:
         self._by_uid = {item.pod.metadata.uid: item for item in evictions}
         self._quotas = QuotaUsage(context.quotas) if context.snapshot.quotas else None
         self._competitors = [] if best_case else context.scheduler.pending
+        namespaces = {item.pod.namespace for item in evictions} if context.over_quota and not best_case else ()
+        self._over_quota = [item for name in sorted(namespaces) for item in context.over_quota.get(name, ())]
+        self._admitted = Counter[WorkloadId]()  # how many of those pods
 
         self._surplus = {key: _surplus(context.pdbs[key]) for key in {item.pdb for item in evictions} if key}
         self._ready = {item.workload: context.ready[item.workload] for item in evictions}
-        self._unready = {item.workload: context.unready[item.workload] for item in evictions if item.awaited}
+        self._unready = {key: self._not_ready(key) for key in {item.workload for item in evictions if item.awaited}}
         # A surge does not count on the siblings that someone else may be about to evict.
         surging = {item.workload for item in evictions if item.may_surge}
         self._at_risk = {key: context.ready_on_cordoned_nodes(key, placement.cordoned) for key in surging}
@@ -139,6 +143,11 @@ class _Simulation:
             lowest = min(map(_priority, evictions))
             needed = {item for item in evictions if _priority(item) > lowest}
         self._scarce = self._scarcest(needed)
+
+    def _not_ready(self, workload: WorkloadId | None) -> int:
+        """A pod that is yet to be created may never be. At best it is, and becomes Ready."""
+        unready, missing = self._context.unready[workload], self._context.missing(workload)
+        return 0 if missing and self._best_case else unready + missing
 
     def _scarcest(self, evictions: Iterable[Eviction]) -> list[NodeSet]:
         """The smallest sets of nodes that their replacements fit, with and without today's affinity and spread."""
@@ -210,7 +219,7 @@ class _Simulation:
             return False
         if eviction.needs_disruption and self._surplus[eviction.pdb] <= 0:
             return False
-        if eviction.awaited and not eviction.pdbs and self._ready[workload] == 1 and self._unready[workload]:
+        if eviction.awaited and not eviction.pdbs and self._ready[workload] == 1 and self._unready[workload] > 0:
             self._outcome.last_ready.add(eviction)
             return False
         if eviction.keeps_one and self._keeping_one and self._ready[workload] == 1 and self._starting[workload]:
@@ -279,6 +288,7 @@ class _Simulation:
         self._competitors = [pod for pod in self._competitors if not self._placement.place(pod)]
         queue, self._pending = sorted(self._pending, key=self._rank, reverse=self._best_case), []
         if self._quotas:
+            self._admit_others(self._quotas)
             # New pods race for a freed quota, whatever their priority. At worst, those that the drain needs lose.
             surged, needed = self._outcome.surged, self._outcome.needed
             for eviction in sorted(queue, key=lambda item: (item in surged, item in needed), reverse=self._best_case):
@@ -294,6 +304,11 @@ class _Simulation:
             else:
                 self._pending.append(eviction)
         return progress
+
+    def _admit_others(self, quotas: QuotaUsage) -> None:
+        for workload, pod, missing in self._over_quota:
+            while self._admitted[workload] < missing and not quotas.charge(pod):
+                self._admitted[workload] += 1
 
     def _count_replaced(self, eviction: Eviction, change: Literal[1, -1]) -> None:
         (self._replaced.add if change > 0 else self._replaced.discard)(eviction)
@@ -333,7 +348,10 @@ class _Simulation:
             code: Literal["QuotaFull", "ReplacementRefused"] = (
                 "ReplacementRefused" if eviction in self._gone else "QuotaFull"
             )
-            return Cause(code, f"it would exceed quota {quota.key} ({limits})", quota.key)
+            detail = f"it would exceed quota {quota.key} ({limits})"
+            if rivals := name_some(str(key) for key in self._admitted if key.namespace == quota.namespace):
+                detail += f" if the pods that {rivals} cannot create now take the freed share"
+            return Cause(code, detail, quota.key)
         return None
 
     def _is_ready(self, pod: Pod) -> bool:

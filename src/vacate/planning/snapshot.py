@@ -29,6 +29,7 @@ from vacate.kube.selectors import Selector
 from vacate.tasks import gather, task_group
 
 _FEW = 32  # up to this many objects are quicker to get one by one than to find in a list
+_POD_MAKERS = (("apps/v1", "Deployment"), ("apps/v1", "StatefulSet"), ("batch/v1", "Job"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,19 +83,19 @@ async def take_snapshot(client: Client, targets: Collection[str] | None, config:
         f"{scope}/{name}" for scope, spec in specs if (name := spec.service_account_name) not in ("", "default")
     }
     classes = {name for _, spec in specs if (name := spec.priority_class_name) and not name.startswith("system-")}
+    limited = {item.namespace for item in quotas.result()}
     async with task_group() as group:
         no_accounts = group.create_task(reader.missing(kinds.SERVICE_ACCOUNTS, accounts))
         no_classes = group.create_task(reader.missing(kinds.PRIORITY_CLASSES, classes))
-        limit_ranges = group.create_task(
-            reader.within(kinds.LIMIT_RANGES, {item.namespace for item in quotas.result()})
-        )
+        limit_ranges = group.create_task(reader.within(kinds.LIMIT_RANGES, limited))
+        neighbours = group.create_task(reader.workloads_within(limited))  # they compete for a freed quota
     claims, volumes, csi_nodes = storage.result()
     return Snapshot(
         now=utcnow(),
         nodes=nodes.result(),
         pods=pods.result(),
         pdbs=pdbs.result(),
-        workloads=workloads.result(),
+        workloads=neighbours.result() | workloads.result(),
         claims=claims,
         volumes=volumes,
         csi_nodes=csi_nodes,
@@ -109,7 +110,7 @@ async def take_snapshot(client: Client, targets: Collection[str] | None, config:
 
 
 def _deciding_workloads(pods: Iterable[Pod], config: DrainConfig) -> set[WorkloadId]:
-    """Those whose existence, template or strategy bears on a pod's fate.
+    """Those whose existence, size, template or strategy bears on a pod's fate.
 
     A Deployment never changes the template of a ReplicaSet, so those, by far the most numerous, need not be read.
     """
@@ -118,7 +119,7 @@ def _deciding_workloads(pods: Iterable[Pod], config: DrainConfig) -> set[Workloa
         of_deployment = is_deployment(workload := workload_of(pod))
         if pod.metadata.created_bound or not of_deployment:
             wanted.add(controller_id(pod))
-        if config.surge and of_deployment:
+        if (config.surge or config.wait_for_replacements) and of_deployment:
             wanted.add(workload)
     return {workload for workload in wanted if workload}
 
@@ -185,6 +186,15 @@ class _Reader:
 
         parts = await gather(of_kind(*kind) for kind in kinds.WORKLOADS)
         return {key: item for part in parts for key, item in part.items()}
+
+    async def workloads_within(self, namespaces: Collection[str]) -> dict[WorkloadId, Workload]:
+        lists = await gather(self.within(kinds.WORKLOADS[kind], namespaces) for kind in _POD_MAKERS)
+        return {
+            WorkloadId(item.namespace, *kind, item.name): item
+            for kind, items in zip(_POD_MAKERS, lists, strict=True)
+            for item in items
+            if item.namespace in namespaces
+        }
 
     async def storage(
         self, planned: Iterable[Pod], every: Iterable[Pod]
