@@ -9,6 +9,8 @@ import pytest
 
 import vacate
 from tests.planning.snapshots import ZONE, codes, finding, owner, spread
+from tests.support.drains import draining
+from tests.support.floor import crowd
 from tests.support.policies import add_quota
 from tests.support.webhook import eviction_webhook
 from vacate import DrainOptions
@@ -132,6 +134,23 @@ async def test_waiting_for_replacements_may_not_end_while_a_sibling_cannot_be_cr
     found = finding(await plan(cluster, wait_for_replacements=True), "LastReplica")
 
     assert "may not end" in found.message and found.fix == "Check why it has yet to create 1 pod"
+
+
+async def test_an_earlier_pod_that_is_stopping_holds_up_an_ordered_stateful_set(cluster):
+    database, ns = m.stateful_set("db", 3), cluster.namespace
+    database["spec"]["podManagementPolicy"] = "OrderedReady"
+    await crowd(cluster, database, running=3)
+    await cluster.client.patch(kinds.PODS, "db-0", {"metadata": {"finalizers": ["example.com/slow"]}}, ns)
+    await cluster.client.delete(kinds.PODS, "db-0", ns)
+    options = {"wait_for_replacements": True, "pod_selector": "statefulset.kubernetes.io/pod-name=db-2"}
+
+    found = finding(await plan(cluster, **options), "OrderedReady")
+    assert found.severity == "warning" and "db-0" in found.message and "may not end" in found.message
+
+    async with draining(cluster, "a", **options) as run:
+        await run.until("waiting", code="Replacement", saying="has not created a replacement")
+        await cluster.client.patch(kinds.PODS, "db-0", {"metadata": {"finalizers": None}}, ns)
+        await run.result()
 
 
 async def test_all_replicas_on_one_node_are_an_outage_unless_they_move_one_at_a_time(cluster):

@@ -37,6 +37,12 @@ def stateful(on, policy="OrderedReady", **options):
     return builder.controller("web", "StatefulSet", podManagementPolicy=policy)
 
 
+def stopping(number, builder):
+    builder.pods[number]["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:30Z"
+    builder.pods[number]["status"]["conditions"][0]["status"] = "False"
+    return builder
+
+
 def updated(template, **spec):
     builder = paced(with_cpus(2), "StatefulSet", labels={REVISION: "1"})
     return builder.controller("web", "StatefulSet", {"updateRevision": "2"}, template, **spec)
@@ -130,6 +136,8 @@ CASES = {
     "OrderedReady, all Ready": (stateful("baa").pdb("web", 2), ""),
     "an unready earlier pod": (stateful("bac", unready="b"), "OrderedReady"),
     "and a PDB that waits": (stateful("baa", unready="b").pdb("web", 1), "OrderedReady!"),
+    "an earlier pod that is stopping may never go": (stopping(0, stateful("baa")).pdb("web", 1), "OrderedReady"),
+    "a later one": (stopping(2, stateful("aab")).pdb("web", 1), ""),
     "an unready later pod": (stateful("aab", unready="b").pdb("web", 1), ""),
     "Parallel": (stateful("baa", "Parallel", unready="b").pdb("web", 1), ""),
     "an earlier pod that fits nowhere is the cause": (stateful("aab", nodeSelector={HOST: "a"}), "NoRoom"),
@@ -292,13 +300,12 @@ def test_the_workload_that_may_take_a_freed_quota_is_named():
     assert "may not end" in message
 
 
-STOPPING = {"name": "old", "uid": "old", "deletionTimestamp": "2030-01-01T00:00:30Z"}
 SIBLINGS = {
     "none wanted": (wanting(1, web("a")), False),
     "one not created": (wanting(2, web("a")), True),
-    "one stopping": (wanting(2, web("a").run("web", "b", meta=STOPPING)), True),
-    "one stopping for good": (wanting(1, web("a").run("web", "b", meta=STOPPING)), False),
-    "an operator's, stopping": (web("a", "Database").run("web", "b", "Database", meta=STOPPING), True),
+    "one stopping": (wanting(2, stopping(1, web())), True),
+    "one stopping for good": (wanting(1, stopping(1, web())), False),
+    "an operator's, stopping": (stopping(1, web("ab", "Database")), True),
     "one unready, and one not created": (wanting(3, web(unready="b")), True),
 }
 

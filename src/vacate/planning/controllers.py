@@ -91,7 +91,7 @@ def predecessors(pod: Pod, controller: Workload, siblings: Sequence[Pod]) -> lis
     if controller.spec.pod_management_policy != "OrderedReady":
         return []
     ordinal = _ordinal(pod)
-    return [item for item in siblings if _ordinal(item) < ordinal and not (item.terminating or item.finished)]
+    return [item for item in siblings if _ordinal(item) < ordinal and (item.terminating or not item.finished)]
 
 
 def _ordinal(pod: Pod) -> int:

@@ -358,7 +358,7 @@ class _Simulation:
         """Whether the pod, or the one that has replaced it, is Ready."""
         eviction = self._by_uid.get(pod.uid)
         if eviction is None or eviction not in self._gone:
-            return pod.healthy
+            return pod.healthy or (self._best_case and pod.terminating)  # at worst it never stops, as on a dead node
         return eviction in self._replaced and (eviction.healthy or self._best_case)
 
     def _finds_node(self, eviction: Eviction) -> bool:
