@@ -12,6 +12,8 @@ from tests.planning import snapshots
 from tests.planning.snapshots import HOST, ZONE
 from tests.support.policies import PATIENCE, add_quota, until_pod_refused
 from vacate import DrainOptions
+from vacate.drain.waits import is_overdue
+from vacate.durations import utcnow
 from vacate.kube import kinds
 from vacate.kube.objects import namespace_of
 from vacate.sandbox import manifests as m
@@ -69,6 +71,7 @@ class Tenant:
         self._own = {"key": "tenant", "value": namespace, "effect": "NoSchedule"}
         self._cluster_scoped = []
         self.longest_standstill = 0  # in rounds of the canary
+        self.stuck = ""  # the UID of a pod that never stops
 
     def pods(self, app=""):
         return [pod for pod in self._pods.by(namespace_of, self.namespace) if app in ("", pod.labels["app"])]
@@ -177,8 +180,7 @@ class RandomCluster(Tenant):
         await self.add(*pdbs)
         await self.until_settled(self._running, len(pdbs))
         if unready := self._pod_to_make_unready(pdbs):
-            patch = {"metadata": {"annotations": m.behaviour(ready="false")}}
-            await self.client.patch(kinds.PODS, unready, patch, self.namespace)
+            await self._make_unready(unready)
             await self.until_settled(self._running - 1, len(pdbs))
         await self._change_the_rules()
         if self.topic in _REFUSE_NEW_PODS and not self.sure and rng.random() < 0.6:
@@ -186,13 +188,23 @@ class RandomCluster(Tenant):
 
     def _pod_to_make_unready(self, pdbs):
         if self.topic == "OrderedReady" and self._either(True, False):
-            return "subject-0"
+            return next(pod for pod in self.pods() if pod.name == "subject-0")
         overlapping = {
             pdb["metadata"]["name"].removesuffix("-too") for pdb in pdbs if "-too" in pdb["metadata"]["name"]
         }
         pods = (pod for pod in self.pods() if pod.healthy and pod.labels["app"] not in overlapping)
-        elsewhere = (pod.name for pod in pods if pod.spec.node_name != self.target)
-        return min(elsewhere, default="") if self._rng.random() < 0.2 else ""
+        pods = sorted((pod for pod in pods if not (self.sure and pod.labels["app"] == "subject")), key=lambda p: p.name)
+        return self._rng.choice(pods) if pods and self._rng.random() < 0.35 else None
+
+    async def _make_unready(self, pod):
+        """A StatefulSet's pod may get stuck Terminating instead."""
+        stuck = pod.controller.kind == "StatefulSet" and self._rng.random() < 0.6
+        patch = {"metadata": {"annotations": m.behaviour(ready="false", stop_after="never" if stuck else "1s")}}
+        await self.client.patch(kinds.PODS, pod.name, patch, self.namespace)
+        if stuck:
+            self.stuck = pod.uid
+            await self.client.delete(kinds.PODS, pod.name, self.namespace, gracePeriodSeconds=1)
+            await self.until(lambda: any(is_overdue(item, utcnow()) for item in self.pods()), "it to be overdue")
 
     def _random_node(self, name):
         rng = self._rng
@@ -370,7 +382,7 @@ class RandomCluster(Tenant):
         client, namespace = self.client, self.namespace
         match self.topic:
             case "quota":
-                pods = len(self.pods())
+                pods = sum(not pod.terminating for pod in self.pods())  # a quota does not count an overdue one
                 await add_quota(self, {"pods": str(self._either(0, pods, pods, pods - 1))})
             case "quota on limits":
                 await add_quota(self, {"limits.memory": "1Ti"}, "must specify")

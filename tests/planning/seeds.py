@@ -91,7 +91,8 @@ class Canary(Tenant):
             # A Pending pod's message changes with the number of other seeds' nodes, so its version will not do.
             state = {(pod.uid, pod.spec.node_name, pod.ready) for pod in pods}
             waiting = (pod for pod in pods if not (pod.unschedulable or pod.nominated))
-            busy = any(pod.terminating for pod in pods) or any(pod.status.phase == "Pending" for pod in waiting)
+            stopping = any(pod.terminating and pod.uid != cluster.stuck for pod in pods)
+            busy = stopping or any(pod.status.phase == "Pending" for pod in waiting)
             if busy or state != seen or any(pdb.status.disrupted_pods for pdb in cluster.budgets()):
                 seen, since = state, self.rounds
             cluster.longest_standstill = max(cluster.longest_standstill, self.rounds - since)

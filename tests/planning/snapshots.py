@@ -1,7 +1,7 @@
 """Builds snapshots in memory, and the parts of pod specs that the planning tests share."""
 
 import copy
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 
@@ -130,6 +130,13 @@ class Builder:
             self.pods[-1]["status"]["conditions"].append(
                 {"type": "PodScheduled", "status": "False", "message": verdict}
             )
+        return self
+
+    def stop(self, number=-1, *, overdue=False):
+        """Make that pod Terminating, with its grace period half gone or long past."""
+        pod, due = self.pods[number], NOW + timedelta(seconds=-5 if overdue else 15)
+        pod["metadata"] |= {"deletionTimestamp": due.isoformat(), "deletionGracePeriodSeconds": 30}
+        pod["status"]["conditions"][0]["status"] = "False"
         return self
 
     def having(self, **parts):

@@ -81,6 +81,11 @@ CASES = {
     "and has nowhere else": (web(tolerations=TOLERATE_CORDON, nodeSelector={HOST: "a"}), {}, "ToleratesCordon!"),
     "a bare pod does not come back": (web("a", None, tolerations=TOLERATE_CORDON), {"force": True}, ""),
     "an operator names the node": (web("ab", "Database", meta=CREATED_BOUND), {}, "ToleratesCordon"),
+    "a pod that is stopping": (web("ba").stop(), {}, ""),
+    "one stuck Terminating": (web("ba").stop(overdue=True), {}, "Overdue"),
+    "removed by force": (web("ba").stop(overdue=True), {"grace_period": 0}, ""),
+    "or left behind": (web("ba").stop(overdue=True), {"skip_wait_for_delete_timeout": 60}, ""),
+    "on a dead node": (on_dead_node("ba").stop(overdue=True), {}, "NodeUnreachable!"),
     "a dead node": (on_dead_node(), {}, "NodeUnreachable!"),
     "an empty dead node": (on_dead_node("b"), {}, ""),
     "a dead node, no grace": (on_dead_node(), {"grace_period": 0}, "NodeUnreachable"),
@@ -151,6 +156,23 @@ CASES = {
         "NoRoom",
     ),
 }  # fmt: skip
+
+FINALIZER = {"finalizers": ["example.com/slow"]}
+MAY_HANG = {
+    "Overdue": web("ba").stop(overdue=True),
+    "Finalizer": web(meta=FINALIZER),
+    "BudgetPending": web().pdb("web", 1, meta={"generation": 1}),
+    "BudgetNeverAllows": single(kind="Database"),
+    "ToleratesCordon": web(tolerations=TOLERATE_CORDON),
+    "NoRoom": with_cpus(0).run("web", "aa", containers=ONE_CPU).pdb("web", 1, meta=OPERATOR),
+}
+
+
+@pytest.mark.parametrize(("code", "builder"), MAY_HANG.items(), ids=MAY_HANG.keys())
+def test_a_warning_that_the_drain_might_hang_says_may_not_end(code, builder):
+    found = finding(builder.plan(), code)
+    assert found.severity == "warning" and "may not end" in found.message
+
 
 LIMITED = [container(limits={"memory": "1Gi"})]
 SURGE_CASES = {

@@ -153,6 +153,21 @@ async def test_an_earlier_pod_that_is_stopping_holds_up_an_ordered_stateful_set(
         await run.result()
 
 
+async def test_a_pod_that_is_stuck_terminating_holds_up_its_node_and_keeps_its_capacity(cluster):
+    await cluster.add_nodes("a", "b", allocatable={"pods": "1"})
+    await cluster.add(m.pod("stuck", "b", annotations=m.behaviour(stop_after="never")), running=1)
+    await cluster.add(m.deployment("web"), running=2)
+    await cluster.client.delete(kinds.PODS, "stuck", cluster.namespace, gracePeriodSeconds=1)
+
+    async def overdue():
+        return codes(await plan(cluster, "b", force=True)) == "Overdue"
+
+    await until(overdue, "the plan to find the pod overdue")
+    assert "stuck, stuck Terminating" in finding(await plan(cluster, wait_for_replacements=True), "NoRoom").message
+    async with draining(cluster, "a", wait_for_replacements=True) as run:
+        await run.until("waiting", code="Replacement", saying="Too many pods")
+
+
 async def test_all_replicas_on_one_node_are_an_outage_unless_they_move_one_at_a_time(cluster):
     await cluster.add_nodes("a", "b")
     await cluster.add(m.deployment("web", 2, affinity=ON_A), running=2)

@@ -9,6 +9,7 @@ from tests.planning.snapshots import (
     asking,
     codes,
     container,
+    dead,
     finding,
     listening,
     mounting,
@@ -37,10 +38,18 @@ def stateful(on, policy="OrderedReady", **options):
     return builder.controller("web", "StatefulSet", podManagementPolicy=policy)
 
 
-def stopping(number, builder):
-    builder.pods[number]["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:30Z"
-    builder.pods[number]["status"]["conditions"][0]["status"] = "False"
-    return builder
+def behind(overdue, **spec):
+    """A Terminating pod has all the CPU of `b`."""
+    return (
+        paced(with_cpus(2), containers=ONE_CPU, **spec)
+        .run("old", "b", containers=asking(cpu="2"))
+        .stop(overdue=overdue)
+    )
+
+
+def in_zone_of_stuck_pod(**spec):
+    nodes = m.node("a", {ZONE: "x"}), m.node("b", {ZONE: "y"}), dead(m.node("c", {ZONE: "y"}))
+    return Builder(*nodes).run("web", "ac", **spec).stop(overdue=True)
 
 
 def updated(template, **spec):
@@ -136,8 +145,8 @@ CASES = {
     "OrderedReady, all Ready": (stateful("baa").pdb("web", 2), ""),
     "an unready earlier pod": (stateful("bac", unready="b"), "OrderedReady"),
     "and a PDB that waits": (stateful("baa", unready="b").pdb("web", 1), "OrderedReady!"),
-    "an earlier pod that is stopping may never go": (stopping(0, stateful("baa")).pdb("web", 1), "OrderedReady"),
-    "a later one": (stopping(2, stateful("aab")).pdb("web", 1), ""),
+    "an earlier pod that is stopping may never go": (stateful("baa").stop(0).pdb("web", 1), "OrderedReady"),
+    "a later one": (stateful("aab").stop().pdb("web", 1), ""),
     "an unready later pod": (stateful("aab", unready="b").pdb("web", 1), ""),
     "Parallel": (stateful("baa", "Parallel", unready="b").pdb("web", 1), ""),
     "an earlier pod that fits nowhere is the cause": (stateful("aab", nodeSelector={HOST: "a"}), "NoRoom"),
@@ -159,6 +168,11 @@ CASES = {
         paced(kind="ReplicaSet").controller("web", "ReplicaSet", template={"nodeSelector": {"gpu": "yes"}}),
         "NoRoom! NotModelled",
     ),
+    "a pod that is stopping makes way": (behind(overdue=False), ""),
+    "one that is stuck Terminating does not": (behind(overdue=True), "NoRoom!"),
+    "nor can it be preempted": (behind(overdue=True, priority=9), "NoRoom!"),
+    "anti-affinity counts it": (in_zone_of_stuck_pod(affinity=shunning("web", ZONE)), "LastReplica NoRoom"),
+    "a spread does not": (in_zone_of_stuck_pod(topologySpreadConstraints=spread("web")), "LastReplica"),
     "preemption makes capacity": (outranking().run("low", "bb", containers=ONE_CPU), "Preemption"),
     "it would not make enough": (
         outranking(containers=asking(cpu="2")).run("low", "b", containers=ONE_CPU)
@@ -303,9 +317,9 @@ def test_the_workload_that_may_take_a_freed_quota_is_named():
 SIBLINGS = {
     "none wanted": (wanting(1, web("a")), False),
     "one not created": (wanting(2, web("a")), True),
-    "one stopping": (wanting(2, stopping(1, web())), True),
-    "one stopping for good": (wanting(1, stopping(1, web())), False),
-    "an operator's, stopping": (stopping(1, web("ab", "Database")), True),
+    "one stopping": (wanting(2, web().stop()), True),
+    "one stopping for good": (wanting(1, web().stop()), False),
+    "an operator's, stopping": (web("ab", "Database").stop(), True),
     "one unready, and one not created": (wanting(3, web(unready="b")), True),
 }
 
@@ -314,6 +328,20 @@ SIBLINGS = {
 def test_the_last_ready_pod_may_wait_for_a_sibling_that_is_yet_to_be_created(builder, waits):
     found = finding(builder.plan(wait_for_replacements=True), "LastReplica")
     assert (found.severity, "may not end" in found.message) == ("warning", waits)
+
+
+@pytest.mark.parametrize(
+    ("builder", "name"),
+    [(behind(overdue=True), "old-0"), (in_zone_of_stuck_pod(affinity=shunning("web", ZONE)), "web-1")],
+)
+def test_a_pod_that_is_stuck_terminating_in_the_way_is_named(builder, name):
+    assert f"still counts shop/{name}, stuck Terminating" in finding(builder.plan(), "NoRoom").message
+
+
+@pytest.mark.parametrize(("priority", "doubt"), [(0, True), (9, False)])
+def test_the_scheduler_may_preempt_a_pod_that_never_stops(priority, doubt):
+    builder = outranking(3).run("low", "bb", containers=ONE_CPU).run("old", "b", containers=ONE_CPU, priority=priority)
+    assert ("may not end" in finding(builder.stop(overdue=True).plan(), "Preemption").message) == doubt
 
 
 def test_a_full_quota_delays_replacements_but_does_not_keep_the_drain_from_ending():

@@ -12,6 +12,12 @@ from vacate.text import name_some
 OVERDUE_AFTER = timedelta(seconds=5)  # a kubelet needs a moment after the grace period to kill and report
 
 
+def is_overdue(pod: Pod, now: datetime) -> bool:
+    """Whether it is stuck Terminating."""
+    due = pod.metadata.deletion_timestamp
+    return due is not None and now >= due + OVERDUE_AFTER
+
+
 def why_still_there(pod: Pod, node: Node | None, now: datetime, spell: Spell) -> Wait:
     due, grace = pod.metadata.deletion_timestamp, pod.metadata.deletion_grace_period_seconds
     leave, at_once = spell("skip_wait_for_delete_timeout"), spell("grace_period", 0)
@@ -25,7 +31,7 @@ def why_still_there(pod: Pod, node: Node | None, now: datetime, spell: Spell) ->
     if node and node.unreachable:
         message = f"the kubelet on {node.name} is unreachable and cannot stop it"
         return Wait("NodeUnreachable", message, dead_node_fix(spell))
-    if due and now >= due + OVERDUE_AFTER:
+    if is_overdue(pod, now):
         return Wait("Overdue", "its grace period is over, but the kubelet has not confirmed its end", way_out)
     seconds = grace if due else pod.spec.termination_grace_period_seconds
     message = f"stopping, within a grace period of {format_duration(seconds)}" if seconds else "stopping"

@@ -55,13 +55,13 @@ def pdb_findings(
         wait = _why(context, pdb, blocked, evictions)
         severity: Severity = "warning"
         if wait.code == "BudgetPending":
-            note = ""
+            note = "; until it is, the drain may not end"
         elif deleted := past_pdb(context.config):
             note = deleted
         elif wait.code == "BudgetNeverAllows" and (
             operator := operator_of(pdb, (eviction.pod for eviction in blocked))
         ):
-            note = f"; the operator of {operator} may relax it once the node is cordoned"
+            note = f"; the operator of {operator} may relax it once the node is cordoned; if not, the drain may not end"
             wait = Wait(
                 wait.code, wait.message, f"Check how that operator handles a drain, and use {config.spell('timeout')}"
             )

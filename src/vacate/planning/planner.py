@@ -137,7 +137,7 @@ class Drain:
             (eviction.pod, found) for eviction in evictions if (found := overlap(eviction, self._config))
         )
         for name, classified in self._leaving.items():
-            yield from node_findings(context.nodes[name], classified, self._config)
+            yield from node_findings(context.nodes[name], classified, self._config, context.snapshot.now)
         yield from pdb_findings(context, evictions, worst_case, best_case)
         yield from ReplacementChecks(context, self._names, evictions, worst_case, best_case).findings()
         yield from outage_findings(context, worst_case, best_case)

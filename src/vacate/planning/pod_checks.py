@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from vacate.drain.config import DrainConfig
 from vacate.drain.filters import REFUSALS, Verdict, is_job_pod
-from vacate.drain.waits import dead_node_fix
+from vacate.drain.waits import dead_node_fix, is_overdue, why_still_there
 from vacate.durations import format_duration
 from vacate.errors import ApiError
 from vacate.kube.objects import Node, Pod
@@ -66,6 +67,7 @@ def pod_findings(pod: Pod, verdict: Verdict, config: DrainConfig) -> Iterator[Po
         return
     if pod.metadata.finalizers and (finalizers := set(pod.metadata.finalizers) - _TRANSIENT_FINALIZERS):
         message = f"its pod stays until finalizer {name_some(finalizers)} is removed"
+        message += "" if config.skip_wait_for_delete_timeout > 0 else "; if it is not, the drain may not end"
         fix = f"Check the controller that owns it, or use {config.spell('skip_wait_for_delete_timeout')}"
         yield PodFinding("Finalizer", "warning", message, fix)
     if pod.finished:
@@ -132,13 +134,25 @@ def _do_not_disrupt(annotations: dict[str, str]) -> str:
     return next((f"{key}={value}" for key, value in _DO_NOT_DISRUPT.items() if annotations.get(key) == value), "")
 
 
-def node_findings(node: Node, classified: Sequence[tuple[Pod, Verdict]], config: DrainConfig) -> Iterator[Finding]:
+def _stuck_terminating(
+    node: Node, classified: Sequence[tuple[Pod, Verdict]], config: DrainConfig, now: datetime
+) -> Iterator[tuple[Pod, PodFinding]]:
+    for pod, _ in classified if config.grace_period and not config.skip_wait_for_delete_timeout > 0 else ():
+        if is_overdue(pod, now) and (wait := why_still_there(pod, node, now, config.spell)).code == "Overdue":
+            message = f"its pod is stuck Terminating, so the drain may not end: {wait.message}"
+            yield pod, PodFinding(wait.code, "warning", message, wait.fix)
+
+
+def node_findings(
+    node: Node, classified: Sequence[tuple[Pod, Verdict]], config: DrainConfig, now: datetime
+) -> Iterator[Finding]:
     """`classified` are its pods that the drain removes or waits for."""
     subject, names = f"node/{node.name}", (node.name,)
     if annotation := _do_not_disrupt(node.annotations):
         message = f"it is annotated {annotation}, which a drain ignores"
         yield Finding("DoNotDisrupt", "warning", subject, message, "Ask whoever set it", names)
     if not node.unreachable:
+        yield from by_subject(_stuck_terminating(node, classified, config, now))
         return
     if awaited := [pod for pod, verdict in classified if verdict.action == "wait"]:
         message = f"its kubelet is unreachable, so it will never report the end of {pod_names(awaited)}"

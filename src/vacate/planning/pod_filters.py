@@ -179,8 +179,9 @@ class PodFilters:
             eligible &= node_filters.domains(other.topology_key).labelled
         key = (pod.namespace, repr(selector), spread.topology_key, eligible, honours_taints)
         if key not in self._spreads:
-            # Here the scheduler counts no pod for an empty selector.
-            peers = [] if selector == Selector() else self._index.select(pod.namespace, selector)
+            # Here the scheduler counts no pod for an empty selector, and none that is terminating.
+            selected = [] if selector == Selector() else self._index.select(pod.namespace, selector)
+            peers = (peer for peer in selected if not peer.terminating)
             counts = PodCounts(node_filters.domains(spread.topology_key), eligible)
             self._spreads[key] = self._count(counts, peers, selector)
         return SpreadConstraint(

@@ -136,6 +136,8 @@ class ReplacementChecks:
             elif self._context.scheduler.volumes.on_local_disk(first.new_pod):
                 message += "; its data lives on its node, so it can only return with that node"
                 fix = "Drain one of its nodes at a time, and uncordon each before the next; or move the data"
+            elif stuck := name_some({pod.key for pod in self._stuck_in_the_way(group)}):
+                message += f"; the scheduler still counts {stuck}, stuck Terminating"
         doubt = self._doubt(first, cause, stall)
         if stall:
             message += f"; {stall}" if blocks and not doubt else f"; the drain may not end: {stall}"
@@ -194,7 +196,7 @@ class ReplacementChecks:
         if first.may_stay:
             message += f"; with {self._config.spell('ignore_daemonsets')} the drain then leaves it there"
         elif severity == "warning":
-            message += "; the drain fails if that repeats"
+            message += "; the drain may not end: it fails if that repeats"
         return _finding("ToleratesCordon", severity, group, message, self._leave_it)
 
     def _preempts(self, group: Sequence[Eviction], victims: Sequence[Pod]) -> Finding:
@@ -209,9 +211,19 @@ class ReplacementChecks:
         message = f"{preempts} pods of lower priority, such as {names}"
         if waiting := sorted(key for key in map(self._context.pdb_of, victims) if key in self._blocked):
             message += f"; the drain may not end: PDB {waiting[0]} would wait for them"
+        elif stuck := self._stuck_victims(group):
+            message += f"; the drain may not end: the scheduler may choose {stuck}, stuck Terminating"
         elif self._scheduler_may_forget(group, victims):
             message += "; the drain may not end: the scheduler can fail to retry a pod that preempts over anti-affinity"
         return _finding("Preemption", "warning", group, message, "Add capacity, or accept that those pods stop")
+
+    def _stuck_in_the_way(self, group: Iterable[Eviction]) -> Iterator[Pod]:
+        for replacement in filter(None, (item.replacement for item in group)):
+            yield from self._context.scheduler.stuck_in_the_way(replacement)
+
+    def _stuck_victims(self, group: Sequence[Eviction]) -> str:
+        stuck = self._stuck_in_the_way(item for item in group if item in self._worst_case.needed)
+        return name_some({pod.key for pod in stuck if pod.spec.priority < group[0].pod.spec.priority})
 
     def _scheduler_may_forget(self, group: Sequence[Eviction], victims: Sequence[Pod]) -> bool:
         """In Kubernetes 1.34, the deletion of a victim whose anti-affinity repels the pod does not requeue that pod.

@@ -27,6 +27,7 @@ CODES = (
     "NotModelled",
     "OrderedReady",
     "OrphanedPod",
+    "Overdue",
     "OverlappingBudgets",
     "Preemption",
     "QuotaFull",

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
 
+from vacate.drain.waits import is_overdue
 from vacate.kube.objects import Pod
 from vacate.planning.node_filters import NodeFilters, Rule, allowed_by
 from vacate.planning.node_sets import NodeSet, PodCounts, Ranking, members, node_set
-from vacate.planning.pod_filters import Constraint, PodFilters
+from vacate.planning.pod_filters import Constraint, Exclusion, PodFilters
 from vacate.planning.resources import ONE, Amounts, requests
 from vacate.planning.snapshot import Snapshot
 from vacate.planning.volumes import SharedVolume, Volumes
@@ -40,9 +41,11 @@ class Replacement:
 class Scheduler:
     def __init__(self, snapshot: Snapshot) -> None:
         names = {node.name for node in snapshot.nodes}
-        # A terminating pod's resources are about to be free.
         active = [pod for pod in snapshot.pods if not (pod.finished or pod.terminating)]
-        running = [pod for pod in active if pod.spec.node_name in names]
+        # A terminating pod is about to make way, unless it is overdue.
+        overdue = (pod for pod in snapshot.pods if is_overdue(pod, snapshot.now) and not pod.finished)
+        self._stuck = [pod for pod in overdue if pod.spec.node_name in names]
+        running = [pod for pod in active if pod.spec.node_name in names] + self._stuck
         pending = [pod for pod in active if not pod.spec.node_name]
         self.node_filters = NodeFilters(snapshot.nodes, running)
         self.volumes = Volumes(snapshot, self.node_filters, running)
@@ -71,6 +74,16 @@ class Scheduler:
         suitable = allowed_by(rules, node_filters.all)
         constraints = self.pod_filters.constraints(pod)
         return Replacement(pod, amounts, rules, constraints, suitable, suitable & node_filters.fitting(amounts), shared)
+
+    def stuck_in_the_way(self, replacement: Replacement) -> list[Pod]:
+        """The pods that are stuck Terminating on a node that would suit it, or that keep it out of a domain."""
+        number, counts_of = self.node_filters.number, self.pod_filters.counts_of
+        excluding = {id(item.counts) for item in replacement.constraints if isinstance(item, Exclusion)}
+        return [
+            pod
+            for pod in self._stuck
+            if replacement.suitable >> number[pod.spec.node_name] & 1 or excluding.intersection(map(id, counts_of(pod)))
+        ]
 
     def open_by_preemption(self, replacement: Replacement) -> NodeSet:
         """The suitable nodes that would have the resources without their pods of lower priority."""
@@ -234,7 +247,8 @@ class Placement:
             return has_room and bool(replacement.allowed(1 << node, self.cordoned))
 
         priority, present = replacement.pod.spec.priority, self._pods_on.get(node, self._scheduler.running_on[node])
-        lower = sorted((pod for pod in present if pod.spec.priority < priority), key=lambda pod: -pod.spec.priority)
+        lower = [pod for pod in present if pod.spec.priority < priority and not pod.terminating]
+        lower.sort(key=lambda pod: -pod.spec.priority)
         occupy(lower, -1)
         if not fits():
             if not self._has(node, replacement.amounts):
