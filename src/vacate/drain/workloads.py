@@ -36,7 +36,11 @@ def lineage(pod: Pod) -> str:
 
 def is_replaced(pod: Pod) -> bool:
     """Whether it serves, and is replaced elsewhere when it goes. One that runs to completion is not, like a Job's."""
-    return is_replicated(workload_of(pod)) and pod.spec.restart_policy not in ("Never", "OnFailure")
+    return is_replicated(workload_of(pod)) and not runs_to_completion(pod)
+
+
+def runs_to_completion(pod: Pod) -> bool:
+    return pod.spec.restart_policy in ("Never", "OnFailure")
 
 
 def is_replicated(workload: WorkloadId | None) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from vacate.drain.config import DrainConfig
 from vacate.drain.filters import REFUSALS, Verdict, is_job_pod
 from vacate.drain.waits import dead_node_fix, is_overdue, why_still_there
+from vacate.drain.workloads import runs_to_completion
 from vacate.durations import format_duration
 from vacate.errors import ApiError
 from vacate.kube.objects import Node, Pod
@@ -64,6 +65,9 @@ def pod_findings(pod: Pod, verdict: Verdict, config: DrainConfig) -> Iterator[Po
         if is_job_pod(pod):
             message = "it is still running, and the drain would wait for it to finish"
             yield PodFinding("RunningJob", "warning", message, f"Use {config.spell('timeout')} to bound the wait")
+        elif not (runs_to_completion(pod) or pod.terminating):
+            message = "its pod never finishes, so the drain may not end: it waits until something else removes the pod"
+            yield PodFinding("NotModelled", "warning", message, f"Check what {config.spell('wait_for')} selects")
         return
     if pod.metadata.finalizers and (finalizers := set(pod.metadata.finalizers) - _TRANSIENT_FINALIZERS):
         message = f"its pod stays until finalizer {name_some(finalizers)} is removed"
