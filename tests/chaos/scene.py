@@ -91,10 +91,12 @@ class Scene:
         )
         slow = {"annotations": m.behaviour(start_after="300ms", stop_after="100ms")}
         shared = slow | {"nodeSelector": {"shared": ""}}
+        # A StatefulSet's pod that is back before the disruption controller has seen it go counts as evicted for 2m.
+        stateful = shared | {"annotations": m.behaviour(start_after="300ms", stop_after="1s")}
         self.anchor, *_ = await cluster.add(
             m.manifest("v1", "ConfigMap", "anchor"),
             *(m.deployment("web", 8, **shared), m.budget("web", maxUnavailable=2)),
-            *(m.stateful_set("db", 3, **shared), m.budget("db", minAvailable=2)),
+            *(m.stateful_set("db", 3, **stateful), m.budget("db", minAvailable=2)),
             m.deployment("pair", 2, labels={PAIR: ""}, **shared),
             m.deployment("single", 1, **shared),
             *(m.deployment(r.name, 2, labels={PAIR: ""}, nodeSelector={r.name: ""}, **slow) for r in RACKS),

@@ -1,13 +1,17 @@
 """Every wait has a named reason, and a way out."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 
 from tests.support.drains import HANGS, drain, draining, guarded, names_on, steer, untouched_on, with_metadata
+from tests.support.floor import crowd
+from vacate.durations import timestamp, utcnow
 from vacate.errors import DrainError, DrainTimeoutError
-from vacate.kube.kinds import PODS
+from vacate.kube.kinds import PDBS, PODS
 from vacate.sandbox import manifests as m
+from vacate.sandbox.stage import until
 
 
 async def test_a_finalizer_a_dead_kubelet_and_a_long_grace_period_each_read_differently(cluster):
@@ -49,6 +53,25 @@ async def test_the_ways_out_of_those_waits_work(cluster):
 
     assert await names_on(cluster, "dead") == []
     assert (result.removed, list(result.left)) == ((), [f"{cluster.namespace}/held"])
+
+
+async def test_a_ready_pod_that_its_pdb_still_counts_as_evicted_is_named_and_is_no_blocker(cluster):
+    await crowd(cluster, m.stateful_set("db", 2), m.budget("db", maxUnavailable=1), running=2)
+
+    async def evicted(seconds_ago):
+        status = {"disruptedPods": {"db-0": timestamp(utcnow() - timedelta(seconds=seconds_ago))}}
+        return await cluster.client.patch(PDBS, "db", {"status": status}, cluster.namespace, subresource="status")
+
+    async def counted():
+        return (await evicted(0)).status.current_healthy == 1
+
+    await until(counted, "the PDB to discount the pod")
+    async with cluster.connect() as api:
+        assert (await api.plan("a")).findings == ()
+    async with draining(cluster, "a", pod_selector="statefulset.kubernetes.io/pod-name=db-1") as run:
+        await run.until("waiting", code="BudgetExhausted", saying="Ready, but still counted as evicted: db-0")
+        await evicted(121)
+        await run.result()
 
 
 async def test_a_full_budget_is_named_with_its_counts_and_tried_again_when_it_changes(cluster, proxy, monkeypatch):

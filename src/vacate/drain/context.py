@@ -15,7 +15,7 @@ from vacate.drain.events import Reporter
 from vacate.drain.eviction import Evictor
 from vacate.drain.informers import InformerFactory
 from vacate.drain.limiter import EvictionLimiter
-from vacate.drain.pdbs import never_allows, pdbs_of
+from vacate.drain.pdbs import never_allows, pdbs_of, still_counts_as_evicted
 from vacate.drain.replicas import Replicas
 from vacate.drain.workloads import WorkloadId
 from vacate.errors import MissingPermissionError
@@ -113,7 +113,7 @@ class DrainContext:
         return read.cordoned
 
     def unhealthy_pods(self, pdb: PodDisruptionBudget) -> tuple[Pod, ...]:
-        """Those of the PDB's pods that are not Ready, if they have been listed since it last changed."""
+        """Those of the PDB's pods that it does not count as healthy, if they have been listed since it last changed."""
         known = self._unhealthy.get(pdb.key)
         return known.pods if known and known.pdb_version == pdb.metadata.resource_version else ()
 
@@ -123,6 +123,7 @@ class DrainContext:
             return
         self._unhealthy[pdb.key] = _Unhealthy(version, now, self.unhealthy_pods(pdb))  # so that only one pod asks
         pods = await self.engine.client.list(PODS, pdb.namespace, labels=str(pdb.spec.selector))
-        unhealthy = tuple(pod for pod in pods if not (pod.ready or pod.terminating or pod.finished))
+        staying = (pod for pod in pods if not (pod.terminating or pod.finished))
+        unhealthy = tuple(pod for pod in staying if not pod.ready or still_counts_as_evicted(pdb, pod))
         self._unhealthy[pdb.key] = _Unhealthy(version, now, unhealthy)
         self.engine.limiter.wake(pdb.key)

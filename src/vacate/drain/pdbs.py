@@ -50,8 +50,13 @@ def never_allows(pdb: PodDisruptionBudget) -> bool:
     return status.expected_pods == 0 or max(status.expected_pods, status.current_healthy) <= status.desired_healthy
 
 
+def still_counts_as_evicted(pdb: PodDisruptionBudget, pod: Pod) -> bool:
+    """A PDB records an eviction by name, for 2 minutes if a namesake is back before its controller saw the pod go."""
+    return pod.name in pdb.status.disrupted_pods and pod.healthy
+
+
 def explain(pdb: PodDisruptionBudget, unhealthy: Sequence[Pod], spell: Spell) -> Wait:
-    """Why the PDB allows no disruption. `unhealthy` are those of its pods that are not Ready, if known."""
+    """Why the PDB allows no disruption. `unhealthy` are the pods that it does not count as healthy, if known."""
     status, spec, name = pdb.status, pdb.spec, f"PDB {pdb.key}"
     if failure := sync_failure(pdb):
         fix = "Give it a whole number as minAvailable, or select only pods whose controller has a scale"
@@ -76,8 +81,11 @@ def explain(pdb: PodDisruptionBudget, unhealthy: Sequence[Pod], spell: Spell) ->
     # An eviction lowers `disruptionsAllowed` at once, but the count of healthy pods follows only later.
     healthy = min(status.current_healthy, status.desired_healthy + status.disruptions_allowed)
     message = f"{name} allows no disruption ({healthy} {counts})"
-    if unhealthy:
-        message += f"; not ready: {name_some((pod.name for pod in unhealthy), 3)}"
+    if unhealthy and all(still_counts_as_evicted(pdb, pod) for pod in unhealthy):
+        message += f"; Ready, but still counted as evicted: {name_some((pod.name for pod in unhealthy), 3)}"
+        return Wait("BudgetExhausted", message, "Wait: Kubernetes corrects that within 2 minutes")
+    if unready := name_some((pod.name for pod in unhealthy if not still_counts_as_evicted(pdb, pod)), 3):
+        message += f"; not ready: {unready}"
     if cause := min((pod.unschedulable for pod in unhealthy if pod.unschedulable), default=""):
         return Wait("BudgetExhausted", f"{message}, with nowhere to go ({cause.split('. ')[0]})", "Add capacity")
     if wait := nomination_wait("BudgetExhausted", f"{message}; ", unhealthy):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from vacate.drain.pdbs import is_stale, never_allows, sync_failure
+from vacate.drain.pdbs import is_stale, never_allows, still_counts_as_evicted, sync_failure
 from vacate.drain.workloads import WorkloadId, is_replaced, needs_surge, workload_of
 from vacate.kube.objects import Pod, PodDisruptionBudget
 from vacate.planning.controllers import replaces_at_once
@@ -88,12 +88,13 @@ def _priority(eviction: Eviction) -> int:
     return eviction.pod.spec.priority
 
 
-def _surplus(pdb: PodDisruptionBudget) -> int:
+def _surplus(pdb: PodDisruptionBudget, pods: Iterable[Pod]) -> int:
     """How many healthy pods the PDB has beyond those it needs; negative if it is short."""
     status = pdb.status
     if sync_failure(pdb) or is_stale(pdb) or not status.expected_pods:
         return _NEVER
-    return status.disruptions_allowed or min(0, status.current_healthy - status.desired_healthy)
+    soon = sum(still_counts_as_evicted(pdb, pod) for pod in pods) if status.disrupted_pods else 0
+    return soon + (status.disruptions_allowed or min(0, status.current_healthy - status.desired_healthy))
 
 
 class _Simulation:
@@ -115,7 +116,8 @@ class _Simulation:
         self._over_quota = [item for name in sorted(namespaces) for item in context.over_quota.get(name, ())]
         self._admitted = Counter[WorkloadId]()  # how many of those pods
 
-        self._surplus = {key: _surplus(context.pdbs[key]) for key in {item.pdb for item in evictions} if key}
+        keys = {item.pdb for item in evictions} - {""}
+        self._surplus = {key: _surplus(context.pdbs[key], context.covered[key]) for key in keys}
         self._ready = {item.workload: context.ready[item.workload] for item in evictions}
         self._unready = {key: self._not_ready(key) for key in {item.workload for item in evictions if item.awaited}}
         # A surge does not count on the siblings that someone else may be about to evict.
