@@ -1,5 +1,6 @@
 """The controller when something goes wrong and stays so, on the real control plane."""
 
+import asyncio
 import signal
 from collections import Counter
 
@@ -142,6 +143,28 @@ async def test_a_command_outlasts_an_edit_and_its_leaders_lease_and_is_stopped_g
     assert (await second.command.result()).status == 0
     assert log.read_text().split()[2:] == ["started", "stopped"]
     assert WORKING not in (await cluster.node("a")).annotations
+
+
+async def test_a_server_that_restarts_just_before_a_step_does_not_fail_it(controlled, proxy):
+    """Steps have a connection of their own, which has no watch to be cut."""
+    cluster, refused = controlled, []
+    await cluster.add_nodes("a")
+
+    async def restart_at_the_lock(call):
+        if refused or WORKING.encode() not in call.body:
+            return None
+        refused.append(call)
+        proxy.cut_watches()
+        await asyncio.sleep(0.5)
+        return web.json_response({"message": 'User "u" cannot patch resource "nodes"'}, status=403)
+
+    await start_controller(cluster, proxy=proxy, config={"actions": {"patch": {"command": ["true"]}}})
+    proxy.fault = restart_at_the_lock
+
+    await request(cluster, "a", "a", steps=[{"action": "patch"}])
+
+    status = (await until_phase(cluster, "a", "Succeeded", "Failed")).status
+    assert (status.phase, status.failure, len(refused)) == ("Succeeded", "", 1)
 
 
 async def test_a_token_that_is_refused_for_a_moment_fails_neither_a_drain_nor_a_step(controlled, proxy):

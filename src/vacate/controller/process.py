@@ -10,6 +10,7 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NoReturn
 
 from prometheus_client import Gauge
@@ -23,7 +24,7 @@ from vacate.controller.history import History
 from vacate.controller.notifications import Notifier
 from vacate.durations import parse_duration
 from vacate.errors import ConfigError, VacateError
-from vacate.kube.client import Client
+from vacate.kube.client import Client, WarmUp
 from vacate.kube.kinds import NAMESPACES
 from vacate.kube.kubeconfig import ConnectOptions
 from vacate.maintenance.cache import Cache, Replica, open_cache
@@ -54,6 +55,7 @@ class Controller:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._cache: Cache | None = None
+        self._connect = partial(Client, launch.connection, WarmUp())
 
     async def run(self) -> None:
         """Run until cancelled."""
@@ -61,9 +63,9 @@ class Controller:
         identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(4)}"
         async with AsyncExitStack() as stack:
             # The Lease has connections of its own, so that a busy drain cannot delay its renewal.
-            lease_client = await stack.enter_async_context(Client(launch.connection))
+            lease_client = await stack.enter_async_context(self._connect())
             await _require_installation(lease_client, launch.namespace)
-            self._replica = Replica(await stack.enter_async_context(Client(launch.connection)), launch.lease_seconds)
+            self._replica = Replica(await stack.enter_async_context(self._connect()), launch.lease_seconds)
             self._replica.client.retry_unauthorized = True
             stack.push_async_callback(lambda: stop(*self._replica.tasks))
             await stack.enter_async_context(self._reporting())
@@ -106,7 +108,7 @@ class Controller:
         gc.collect()  # the last term's cache is in reference cycles, and would stay beside the new one
         launch = self._launch
         stopped: asyncio.Queue[VacateError] = asyncio.Queue()
-        async with Client(launch.connection) as client:
+        async with self._connect() as client:
             client.before_write = self._election.check
             client.on_informer_failure = stopped.put_nowait
             client.retry_webhook_failures = False

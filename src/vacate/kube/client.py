@@ -54,10 +54,25 @@ class Backoff:
         return max(min(asked or 0, 30), self._pause * random.uniform(0.7, 1.3))
 
 
+class WarmUp:
+    """The moments after an outage. The clients of a process share one, as an idle client does not notice an outage."""
+
+    def __init__(self) -> None:
+        self._over_at = 0.0  # infinite from an outage until the next answer
+
+    def note_outage(self) -> None:
+        self._over_at = math.inf
+
+    def note_answer(self) -> bool:
+        """Return whether the server may still be starting. The first answer after an outage starts the clock."""
+        self._over_at = min(self._over_at, time.monotonic() + _WARM_UP_SECONDS)
+        return time.monotonic() < self._over_at
+
+
 class Client:
     """Use as `async with Client(options) as client`."""
 
-    def __init__(self, options: ConnectOptions) -> None:
+    def __init__(self, options: ConnectOptions, warm_up: WarmUp | None = None) -> None:
         self._transport = Transport(load_endpoint(options))
         self.server = self._transport.server
         self.retry_timeout = 120.0  # how long an outage is ridden out
@@ -76,7 +91,7 @@ class Client:
         self._eviction_slots = asyncio.Semaphore(IN_FLIGHT)  # apart, so that a slow webhook delays no other write
         self._quiet_until = 0.0
         self._contacted = False
-        self._warm_at = 0.0  # infinite from an outage until the next answer
+        self._warm_up = warm_up or WarmUp()
 
     async def __aenter__(self) -> Self:
         return self
@@ -153,23 +168,18 @@ class Client:
                 yield response
         except UnreachableError:
             if self._contacted:
-                self._warm_at = math.inf
+                self._warm_up.note_outage()
             raise
         except ForbiddenError as error:
-            if self._warming_up():
+            if self._warm_up.note_answer():
                 raise ApiError(f"the API server may still be starting: {error}", code=503) from None
             if error.code == 401 and self.retry_unauthorized:
                 raise ApiError(str(error), code=503) from None
             raise
 
-    def _warming_up(self) -> bool:
-        """Call on each answer: the first after an outage starts the clock."""
-        self._warm_at = min(self._warm_at, time.monotonic() + _WARM_UP_SECONDS)
-        return time.monotonic() < self._warm_at
-
     def _answered(self) -> None:
         self._contacted = True
-        self._warming_up()
+        self._warm_up.note_answer()
         self.note_trouble(None)
 
     async def request(
