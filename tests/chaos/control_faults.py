@@ -35,12 +35,14 @@ class Control:
         self.started.append(self.replicas[name])
 
     async def keep_two(self):
-        """As a kubelet would. A replica whose very first request fails takes the address or the token for wrong."""
+        """As a kubelet would. A replica that starts during an outage takes the address or its role for wrong."""
         while True:
             for name, replica in list(self.replicas.items()):
                 if replica.command.process.returncode is not None and self.replicas.pop(name, None):
                     ended = await replica.command.result()
-                    assert "Check the server's address" in ended.err, f"{name} ended by itself:\n{ended.err[-2000:]}"
+                    refused = "RBAC permission" in ended.err and not replica.logs  # by a server that is still starting
+                    unreached = "Check the server's address" in ended.err
+                    assert refused or unreached, f"{name} ended by itself:\n{ended.err[-2000:]}"
             if len(self.replicas) < 2:
                 await self.start_replica()
             await asyncio.sleep(0.1)
