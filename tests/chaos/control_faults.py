@@ -133,7 +133,7 @@ class Control:
             return
         backup = self._rng.choice(self._backups)
         await self._scene.until(lambda: (self._scene.watcher.ledger or {}).get("data") != backup, "a newer ledger")
-        await self._scene.api("PATCH", _LEDGER, {"data": backup})
+        await self._scene.api("PATCH", _LEDGER, {"data": backup}, tolerate=(404,))  # another fault may have lost it
 
     async def _spoil(self, how, chosen=lambda call: not call.is_watch):
         """Spoil about half of the requests of every door, until some writes have been among them."""
