@@ -117,6 +117,8 @@ CASES = {
     "and registers anew": (
         lambda: drained(REBOOT).ends().node_is(None).node_is(a_node("new")),
         "Restoring AwaitNode WaitingForNode cordon slot"),
+    "while the command still runs": (
+        lambda: drained(REBOOT).node_is(None).node_is(a_node("new")), "Working Run RunningStep cordon slot"),
 
     "retired, still there": (lambda: retiring(), "Restoring Wait WaitingForRemoval cordon slot"),
     "retired, not replaced": (

@@ -93,6 +93,42 @@ async def test_a_reboot_is_judged_by_its_node_and_its_agents(controlled):
     assert await cordoned(cluster) == ["next"]
 
 
+async def test_a_node_that_registers_anew_under_its_command_is_cordoned_and_not_rebooted_again(controlled, tmp_path):
+    cluster, log, go = controlled, tmp_path / "log", tmp_path / "go"
+    await cluster.add_nodes("a")
+    actions = {"cloud": shell(f"echo starts >> {log}; {until_exists(go)}; echo ends >> {log}")}
+    await start_controller(cluster, config={"actions": actions})
+    await request(cluster, "a", "a", steps=[{"action": "cloud", "expectReboot": True}])
+    await until_lines(log, 1)
+
+    await cluster.client.delete(NODES, "a")
+    await cluster.add_nodes("a")
+    await cluster.until_node("a", lambda node: node.cordoned, "to be cordoned again")
+    go.touch()
+
+    await until_phase(cluster, "a", "Succeeded")
+    assert log.read_text().split() == ["starts", "ends"]
+
+
+async def test_the_next_leader_waits_for_a_node_that_the_reboot_has_deleted(controlled, tmp_path):
+    cluster, log = controlled, tmp_path / "log"
+    await cluster.add_nodes("a")
+    config = {"actions": {"cloud": shell(f"echo starts >> {log}; {until_exists(tmp_path / 'never')}")}}
+    first = await start_controller(cluster, "--lease-duration=3s", config=config)
+    await request(cluster, "a", "a", steps=[{"action": "cloud", "expectReboot": True}])
+    await until_lines(log, 1)
+    await first.command.kill()
+    await cluster.client.delete(NODES, "a")
+
+    await start_controller(cluster, config=config)
+    status = await until_status(cluster, "a", lambda status: status.steps[0].state != "Running")
+    assert (status.phase, status.waiting_for) == ("Working", "node a to register again")
+    await cluster.add_nodes("a")
+
+    await until_phase(cluster, "a", "Succeeded")
+    assert log.read_text().split() == ["starts"]
+
+
 async def test_a_node_that_filled_up_between_two_steps_is_drained_again(controlled, tmp_path):
     cluster, go = controlled, tmp_path / "go"
     await cluster.add_nodes("a")

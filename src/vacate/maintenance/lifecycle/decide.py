@@ -208,7 +208,8 @@ class _Rules:
         if act in ("Cordon", "AddFinalizer", "Drain") and self.state not in ("Running", "Rebooting"):
             operation = f"{act}/{status.attempts}/{digest(self.spec.drain)}"
         elif act in ("Prepare", "Run", "AwaitReboot", "Check", "AwaitNode"):
-            operation = f"{act}/{self.index}/{sum(step.attempt for step in status.steps)}/{status.node_uid}"
+            node = "" if act == "Run" else status.node_uid  # an action goes on while its node registers anew
+            operation = f"{act}/{self.index}/{sum(step.attempt for step in status.steps)}/{node}"
         if act not in ("Wait", "Queue", "AwaitReboot") and status.phase != "Failed":
             waiting = self.observed.progress or waiting
         status = replace(status, waiting_for=waiting[:LONGEST_MESSAGE])
@@ -368,17 +369,18 @@ class _Rules:
             if not step.until:  # stored with no copy of the step, which has been edited since
                 return outcomes.check_ended(self.item, status, index, "", self.now)
             return self._do("Check", "Checking", f"{step.until.action} to pass after {entry.action}", status)
+        registered_anew = self.rebooted and self.node is not None and not (self.holder or self.uncordoned)
         if entry.state == "Running":
             # The init container of NVIDIA's driver pod uncordons its node, before the driver is known to work.
-            if step.daemon_set and self.uncordoned and not self.observed.result:
+            if (registered_anew or (step.daemon_set and self.uncordoned)) and not self.observed.result:
                 return self._cordon(status)
             return self._do("Run", "RunningStep", f"step {entry.action} to end", status)
         limit = after(entry.started_at or self.now, step.timeout) if parse_duration(step.timeout) else None
         waiting = self._reboot_wait()
         if not waiting or (limit and self.now >= limit):
             return outcomes.reboot_ended(self.item, status, index, waiting, self.now)
-        if self.node and not (self.holder or self.uncordoned):
-            return self._cordon(status)  # it has registered anew
+        if registered_anew:
+            return self._cordon(status)
         waiting += f", after: {entry.message}" if entry.message else ""
         return self._do("AwaitReboot", "Rebooting", waiting, status, limit)
 

@@ -35,28 +35,41 @@ _RESUMED_SECONDS = 30  # a try that a crash cut off gets at least this long, to 
 _NOT_DRAINED_SECONDS = 1  # for the informer to show what the API server did, so that the next drain sees it
 
 
+class _NodeGoneError(VacateError):
+    pass
+
+
 class Steps:
     def __init__(self, cache: Cache, engine: Engine, show: Callable[[str], None]) -> None:
         self._cache, self._engine, self._show = cache, engine, show
         self._lock: NodeLock | None = None
         self._locked = False
+        self._prepared: str | None = None  # the UID of the node that was just checked, until its action starts
         # A command or call that this process has started, and whose end is not stored yet. It alone can learn that.
         self.started: tuple[Maintenance, int] | None = None
 
     async def prepare(self, item: Maintenance, index: int) -> Result:
         await self._take_lock(item, adopt=True)
         node = await self._node(item)  # from the API server: an old boot ID would pass for a reboot
-        return await self._not_drained(item, index, node) or Result(boot_id=node.boot_id)
+        if result := await self._not_drained(item, index, node):
+            return result
+        self._prepared = node.uid
+        return Result(boot_id=node.boot_id)
 
     async def run(self, item: Maintenance, index: int) -> Result:
         cache, step, entry = self._cache, step_at(item.spec, item.status, index), item.status.steps[index]
         action = cache.settings.actions.get(step.action)
         in_process = action is not None and action.job is None
-        resumed = not self._locked
+        prepared, self._prepared = self._prepared, None
         await self._take_lock(item, adopt=not in_process)
-        node = await self._node(item)
+        try:
+            node = await self._node(item)
+        except _NodeGoneError:
+            if prepared is None and step.expect_reboot:
+                return Result()  # an earlier leader's try has deleted it, and it is to register anew
+            raise
         call = Call(node, item, f"{index}/{entry.attempt}", durable=True, version=entry.version)
-        if resumed and (result := await self._ended_meanwhile(call, index, in_process)):
+        if node.uid != prepared and (result := await self._ended_meanwhile(call, index, in_process)):
             return result
         if seconds := parse_duration(step.timeout):
             left = (after(entry.started_at or utcnow(), step.timeout) - utcnow()).total_seconds()
@@ -75,7 +88,7 @@ class Steps:
         return Result()
 
     async def _ended_meanwhile(self, call: Call, index: int, in_process: bool) -> Result | None:
-        """An earlier leader began this try. Return its result if the action must not run now."""
+        """This try may have begun already, or its node is new. Return its result if the action must not run now."""
         cache, item = self._cache, call.maintenance
         if (await cache.client.get(MAINTENANCES, item.name)).status.steps[index].state != "Running":
             await asyncio.Future()  # that leader has stored its end, and the informer is about to cancel this
@@ -121,7 +134,7 @@ class Steps:
         return Result()
 
     async def unlock(self) -> None:
-        lock, self._lock, self._locked = self._lock, None, False
+        lock, self._lock, self._locked, self._prepared = self._lock, None, False, None
         if lock:
             await lock.release()
 
@@ -178,7 +191,7 @@ class Steps:
             return node
         if item.spec.after_steps == "Remove":
             return Node(NodeMeta(name))  # an earlier step has deleted it
-        raise VacateError(f"node {name} was deleted or replaced")
+        raise _NodeGoneError(f"node {name} was deleted or replaced")
 
     async def _not_drained(self, item: Maintenance, index: int, node: Node) -> Result | None:
         """Ask the API server: a stored status or a stale cache here could reboot a full node."""
