@@ -47,7 +47,8 @@ async def test_replicas_that_share_a_node(cluster, keep, floor):
     ):
         assert len((await run.result()).removed) == 6
 
-    assert (web.fewest_ready, db.fewest_ready) == (floor, floor)
+    assert db.fewest_ready == floor
+    assert web.fewest_ready in ((1, 2) if keep else (0,))  # a replacement may be Ready before the second eviction
     assert not run.seen("warning")
     assert not [event for event in run.seen("waiting", code="LastReady") if "single" in event.pod]
 

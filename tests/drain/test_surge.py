@@ -57,9 +57,9 @@ async def test_ready_pods_never_fall_below_the_floor(cluster):
         await (await stack.enter_async_context(cluster.connect())).drain("a", SURGE, on_event=events.append)
         await until_running(cluster.client, 18, cluster.namespace)
 
-    assert {app: seen[app].fewest_ready for app in cases} == {app: floor for app, (_, _, floor) in cases.items()}
-    assert {app: seen[app].most for app in cases if app != "no-budget-many"} == {
-        app: replicas + (app != "roomy") for app, (replicas, _, _) in cases.items() if app != "no-budget-many"
+    assert seen.pop("no-budget-many").fewest_ready in (1, 2)  # a replacement may be Ready before the second eviction
+    assert {app: (extremes.fewest_ready, extremes.most) for app, extremes in seen.items()} == {
+        app: (floor, replicas + (app != "roomy")) for app, (replicas, _, floor) in cases.items() if app in seen
     }
     assert not [event for event in events if event.type == "surging" and "roomy" in event.pod]
     assert [(pod.spec.node_name, traces(pod)) for pod in await cluster.pods()] == [("b", [])] * 18
