@@ -18,6 +18,13 @@ from vacate.errors import (
 )
 
 _RBAC = re.compile(r'User ".*" cannot \w+ (resource|path)')
+_DENIALS = (
+    "denied the request",  # a webhook
+    "denied request",  # a ValidatingAdmissionPolicy
+    # These two plugins answer 500 with no reason, as the server does when etcd is in trouble.
+    "insufficient quota to match these scopes",  # ResourceQuota, with GKE's limit on critical pods
+    "namespace default tolerations) conflict with",  # PodTolerationRestriction
+)
 
 
 class _Cause(msgspec.Struct):
@@ -97,8 +104,8 @@ def is_load_shedding(error: VacateError) -> bool:
 
 
 def is_denial(error: ApiError) -> bool:
-    """An admission webhook or policy said no. Each chooses its own status code."""
-    return "denied the request" in str(error) or "denied request" in str(error)
+    """An admission webhook, policy or plugin said no. Each chooses its own status code."""
+    return any(words in str(error) for words in _DENIALS)
 
 
 def network_error(error: Exception, server: str, proxied: bool) -> VacateError:
