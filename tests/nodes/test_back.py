@@ -82,6 +82,11 @@ async def waiting(cluster, before, kubeconfig=None):
             await stop(task)
 
 
+async def renew_lease(cluster, second):
+    renewal = {"spec": {"renewTime": f"2030-01-01T00:00:0{second}.000000Z"}}
+    await cluster.client.patch(LEASES, "a", renewal, LEASE_NAMESPACE)
+
+
 async def test_a_dead_node_that_reads_ready_is_back_only_with_a_heartbeat(cluster):
     await cluster.add_nodes("a", unschedulable=True)
     await cluster.kill_kubelet("a")
@@ -122,10 +127,6 @@ async def test_a_pod_that_reads_ready_from_before_the_reboot_is_not_believed(clu
     async def report_new_boot_id():
         await cluster.client.patch(NODES, "a", {"status": {"nodeInfo": {"bootID": "new"}}}, subresource="status")
 
-    async def renew_lease(second):
-        renewal = {"spec": {"renewTime": f"2030-01-01T00:00:0{second}.000000Z"}}
-        await cluster.client.patch(LEASES, "a", renewal, LEASE_NAMESPACE)
-
     if not during_the_wait:
         await report_new_boot_id()
     async with waiting(cluster, before) as (back, _, until_code):
@@ -133,10 +134,35 @@ async def test_a_pod_that_reads_ready_from_before_the_reboot_is_not_believed(clu
         if during_the_wait:
             await report_new_boot_id()
             await until_code("DaemonSetNotReady")
-        await renew_lease(1)
+        await renew_lease(cluster, 1)
         await until_code("DaemonSetNotReady")
-        await renew_lease(2)
+        await renew_lease(cluster, 2)
         await back
+
+
+@pytest.mark.parametrize(("lagging", "code"), [("pods", "DaemonSetNotReady"), ("nodes", "NetworkUnavailable")])
+async def test_a_watch_that_is_behind_the_heartbeats_is_not_believed(cluster, proxy, lagging, code):
+    await cluster.add_nodes("a")
+    await cluster.add(m.daemon_set("cni"), running=1)
+    before = Before(daemon_sets=ready_daemon_sets(await cluster.pods("a")))
+    await cluster.kill_kubelet("a")
+
+    async def lag(call):
+        return await call.forward(asyncio.Event().wait) if call.is_watch and call.path.endswith(lagging) else None
+
+    proxy.fault = lag
+    async with waiting(cluster, before, proxy.kubeconfig) as (back, _, until_code):
+        await until_code("NoHeartbeat")
+        if lagging == "pods":
+            (pod,) = await cluster.pods("a")
+            kind, name, namespace, condition = PODS, pod.name, pod.namespace, {"type": "Ready", "status": "False"}
+        else:
+            kind, name, namespace, condition = NODES, "a", "", {"type": "NetworkUnavailable", "status": "True"}
+        conditions = [{"type": "Ready", "status": "True"}] * (lagging == "nodes") + [condition]
+        await cluster.client.patch(kind, name, {"status": {"conditions": conditions}}, namespace, subresource="status")
+        await renew_lease(cluster, 1)
+        await until_code(code)
+        assert not back.done()
 
 
 @pytest.mark.parametrize(
@@ -144,7 +170,7 @@ async def test_a_pod_that_reads_ready_from_before_the_reboot_is_not_believed(clu
 )
 async def test_ready_has_to_do_without_a_lease_or_the_permission_to_read_it(cluster, heartbeat, verbs, said):
     await cluster.add_nodes("a", annotations=m.behaviour(heartbeat=heartbeat))
-    user = await cluster.user(("", "nodes pods", "list watch"), ("coordination.k8s.io", "leases", verbs))
+    user = await cluster.user(("", "nodes pods", "get list watch"), ("coordination.k8s.io", "leases", verbs))
 
     async with waiting(cluster, Before(), user) as (back, codes, _):
         await back

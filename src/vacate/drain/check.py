@@ -1,6 +1,5 @@
 """Asks the API server whether a node is drained. It needs nothing from the process that drained it."""
 
-import asyncio
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
@@ -10,8 +9,9 @@ from vacate.drain.config import DrainConfig
 from vacate.drain.filters import Facts, classify, daemon_set_of
 from vacate.durations import utcnow
 from vacate.kube.client import Client
-from vacate.kube.kinds import DAEMON_SETS, NODES, PODS
+from vacate.kube.kinds import DAEMON_SETS
 from vacate.kube.objects import Node, Pod
+from vacate.nodes.cordon import read_node
 from vacate.nodes.record import Holder, find_holder, is_held_by
 from vacate.tasks import gather
 from vacate.text import counted, name_some
@@ -33,14 +33,6 @@ async def check_drained(client: Client, node_name: str, holder: Holder | None, c
     """`holder` is None for a user who found the node cordoned and may not patch it. Any cordon will do then."""
     node, pods = await read_node(client, node_name)
     return compare(node, pods, holder, config, await facts_about(client, pods, config))
-
-
-async def read_node(client: Client, name: str) -> tuple[Node | None, list[Pod]]:
-    """The node and its pods, from the API server: a stale cache here could reboot a full node."""
-    node = asyncio.ensure_future(client.find(NODES, name))
-    pods = asyncio.ensure_future(client.list(PODS, fields=f"spec.nodeName={name}"))
-    await gather([node, pods])
-    return node.result(), pods.result()
 
 
 async def facts_about(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 
 from vacate.api.keys import SURGED
-from vacate.drain.check import DrainCheck, compare, facts_about, is_ours, read_node, returned_to
+from vacate.drain.check import DrainCheck, compare, facts_about, is_ours, returned_to
 from vacate.drain.comebacks import endless, may_return
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import DrainContext, Engine
@@ -24,6 +24,7 @@ from vacate.errors import DrainError, DrainRefusedError, DrainTimeoutError, Forb
 from vacate.kube.kinds import NAMESPACES, NODES, PODS
 from vacate.kube.objects import Node, Pod, node_of
 from vacate.kube.writes import update
+from vacate.nodes.cordon import read_node
 from vacate.nodes.record import Holder, returned_patch
 from vacate.tasks import Wakeup, stop, task_group
 from vacate.text import counted, name_some

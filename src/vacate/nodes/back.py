@@ -11,6 +11,7 @@ from vacate.kube.client import Backoff, Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import DAEMON_SETS, LEASES
 from vacate.kube.objects import Lease, Node, Pod, Workload, node_of
+from vacate.nodes.cordon import read_node
 from vacate.nodes.rules import OUT_OF_SERVICE, Reason, has_network
 from vacate.tasks import Wakeup
 from vacate.text import name_some
@@ -162,27 +163,34 @@ class _Watch:
         for informer in (self._nodes, self._pods, self._leases):
             if informer is not None and informer.error:
                 raise informer.error
-        node, first = self._nodes.get(self._name), self._first
+        heartbeats, node = self._heartbeats, self._nodes.get(self._name)
+        if reason := await self._why_not_back(node, self._pods.by(node_of, self._name), heartbeats):
+            return node, reason
+        # Watches have no order among them: those of nodes and pods may be behind the heartbeats.
+        node, pods = await read_node(self._client, self._name)
+        return node, await self._why_not_back(node, pods, heartbeats)
+
+    async def _why_not_back(self, node: Node | None, pods: list[Pod], heartbeats: int) -> Reason | None:
+        """`heartbeats` were counted before the node and its pods were read."""
+        first = self._first
         restarted = node is not None and (not first or node.uid != first.uid or has_rebooted(node, first.boot_id))
         # A reboot in the course of the work says nothing about the kubelet at the work's end.
         restarted_earlier = node and self._before.boot_id and has_rebooted(node, self._before.boot_id)
         if (restarted or restarted_earlier) and self._restarted_at is None:
             self._restarted_at = self._heartbeats
-        alive = restarted or self._heartbeats > 0
+        alive = restarted or heartbeats > 0
         heard = alive or not self._has_lease
         self.lacks_lease = heard and not alive and self._leases is not None
         if (reason := why_not_back(node, self._before, heard=heard)) or node is None:
-            return node, reason
-        pods = self._pods.by(node_of, self._name)
+            return reason
         present = {daemon_set_of(pod) for pod in pods if not pod.terminating}
         # A kubelet reports its new boot ID and its first heartbeat before its pods, which read Ready from before the
         # reboot meanwhile. By its second heartbeat it has caught up.
-        if self._has_lease and self._restarted_at is not None and self._heartbeats < self._restarted_at + 2:
+        if self._has_lease and self._restarted_at is not None and heartbeats < self._restarted_at + 2:
             pods = [pod for pod in pods if (pod.uid, pod.ready_since) not in self._first_pods]
         unready = []
         for key in set(self._before.daemon_sets).difference(ready_daemon_sets(pods)):
             namespace, _, name = key.partition("/")
             if key in present or belongs_on(await self._client.find(DAEMON_SETS, name, namespace), node):
                 unready.append(key)
-        node = self._nodes.get(self._name)
-        return node, why_not_back(node, self._before, heard=heard, unready=unready)
+        return why_not_back(node, self._before, heard=heard, unready=unready)

@@ -9,8 +9,8 @@ import msgspec
 from vacate.durations import timestamp, utcnow
 from vacate.errors import ConfigError, NotFoundError, VacateError
 from vacate.kube.client import Client
-from vacate.kube.kinds import NODES
-from vacate.kube.objects import DryRun, Node
+from vacate.kube.kinds import NODES, PODS
+from vacate.kube.objects import DryRun, Node, Pod
 from vacate.kube.selectors import is_dns_name, parse_selector
 from vacate.kube.writes import update
 from vacate.nodes.record import Holder, hold_patch, release_patch
@@ -18,6 +18,14 @@ from vacate.tasks import gather, stop
 from vacate.text import name_some
 
 _WHO_SECONDS = 1.0
+
+
+async def read_node(client: Client, name: str) -> tuple[Node | None, list[Pod]]:
+    """The node and its pods, from the API server: a stale cache could reboot a full node, or free a bad one."""
+    node = asyncio.ensure_future(client.find(NODES, name))
+    pods = asyncio.ensure_future(client.list(PODS, fields=f"spec.nodeName={name}"))
+    await gather([node, pods])
+    return node.result(), pods.result()
 
 
 async def find_nodes(client: Client, names: Sequence[str] = (), selector: str = "") -> list[Node]:
