@@ -15,6 +15,7 @@ from vacate.kube.kinds import NODES, PODS
 from vacate.nodes.cordon import hold
 from vacate.nodes.record import Holder
 from vacate.sandbox import manifests as m
+from vacate.sandbox.stage import until
 
 
 async def test_pods_under_a_budget_leave_by_eviction_within_its_room_on_all_nodes_at_once(cluster, proxy):
@@ -144,6 +145,33 @@ async def test_a_workload_that_keeps_coming_back_fails_the_drain(cluster, cause,
 
     with pytest.raises(DrainError, match=f"deployment {cluster.namespace}/sticky came back .* 3 times.*{cause}"):
         await drain(cluster, "a")
+
+
+async def test_a_scheduler_that_has_not_seen_the_cordon_is_given_time(cluster):
+    """Each pod is bound while the last is still stopping, so that the drain cannot end between two of them."""
+    await cluster.add_nodes("a", "b")
+    await cluster.add(m.deployment("web", schedulerName="this-test", annotations=HANGS))
+
+    async def unbound():
+        return [pod for pod in await cluster.pods() if not pod.spec.node_name]
+
+    async def schedule(node):
+        (pod,) = await until(unbound, "a pod to schedule")
+        binding = m.manifest("v1", "Binding", pod.name, target={"kind": "Node", "name": node})
+        await cluster.client.request("POST", f"/api/v1/namespaces/{pod.namespace}/bindings", binding)
+        return pod.name
+
+    names = [await schedule("a")]
+    async with draining(cluster, "a") as run:
+        names += [await schedule("a") for _ in range(4)]
+        await schedule("b")
+        for name in names:
+            await cluster.client.delete(PODS, name, cluster.namespace, gracePeriodSeconds=0)
+        assert len((await run.result()).removed) == 5
+
+    assert [len(run.seen("waiting", name, "MayReturn")) for name in names] == [0, 0, 1, 1, 1]
+    (queued,), (evicting,) = run.seen("queued", names[-1]), run.seen("evicting", names[-1])
+    assert (evicting.time - queued.time).total_seconds() > 0.9
 
 
 async def test_a_tolerant_workload_that_moves_elsewhere_does_not(cluster):

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support.drains import a_pod
-from vacate.drain.comebacks import endless
+from vacate.drain.comebacks import UNEXPLAINED_COMEBACKS, endless, pause_before_eviction
 from vacate.drain.config import DrainConfig
 from vacate.drain.eviction import grace_period
 from vacate.drain.filters import Facts, classify, refusal, tier, warning
@@ -110,6 +110,12 @@ LOOPS = {
 @pytest.mark.parametrize(("pod", "comebacks", "cause"), LOOPS.values(), ids=LOOPS.keys())
 def test_when_a_returning_workload_is_a_loop(pod, comebacks, cause):
     assert endless(pod, comebacks) == cause
+
+
+def test_a_loop_with_no_cause_outlasts_the_longest_back_off_of_the_scheduler():
+    pauses = [pause_before_eviction(a_pod(), comebacks) for comebacks in range(UNEXPLAINED_COMEBACKS)]
+    assert pauses[:2] == [0, 0] and sum(pauses) > 60
+    assert pause_before_eviction(TOLERANT, 2) == 0
 
 
 BAD_OPTIONS = {

@@ -23,6 +23,11 @@ def endless(pod: Pod, comebacks: int) -> str:
     return cause or "whatever places it ignores the cordon"
 
 
+def pause_before_eviction(pod: Pod, comebacks: int) -> float:
+    """After a restart of the API server, the scheduler's watch can back off for 60 s, and miss a cordon until then."""
+    return 0.0 if comebacks < 2 or bypasses_cordon(pod) else 0.25 * 2.0 ** (comebacks - 2)
+
+
 async def may_return(client: Client, node: str, evicted: Iterable[Pod]) -> set[str]:
     """The workloads whose next pod could land on the node."""
     tolerant: set[str] = set()

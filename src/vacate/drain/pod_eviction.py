@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, contextmanager
 from typing import Any
 
 from vacate.drain import last_ready, pdbs
+from vacate.drain.comebacks import pause_before_eviction
 from vacate.drain.context import DrainContext
 from vacate.drain.events import Wait
 from vacate.drain.eviction import Outcome, grace_period, outcome_of
@@ -49,6 +50,7 @@ class PodEviction:
         self._client, self._limiter = context.engine.client, context.engine.limiter
         self.pod, self.verdict, self.tier = pod, verdict, tier(pod, context.config)
         self.comebacks = comebacks  # how often its workload has returned to the node, counting this pod
+        self.pause = pause_before_eviction(pod, comebacks)  # 0 once it is over
         self.started = self.gone = False
         self.done_at = 0.0
         self.awaits_its_end = False  # only news of the pod itself can end its wait
@@ -115,6 +117,7 @@ class PodEviction:
         if self._config.dry_run != "none":
             await self._evict(None)
             return
+        await self._let_scheduler_catch_up()
         async with AsyncExitStack() as stack:
             replicas = await self._open_replicas(stack)
             one_at_a_time = self._moves_alone()
@@ -125,6 +128,14 @@ class PodEviction:
             self.awaits_its_end = False
             if replicas and self._awaits_replacement:
                 await self._until_replaced(replicas)
+
+    async def _let_scheduler_catch_up(self) -> None:
+        until = time.monotonic() + self.pause
+        while not self._is_leaving() and (left := until - time.monotonic()) > 0:
+            message = f"it came past the cordon, so the scheduler has {format_duration(self.pause)} to catch up"
+            self.waits(Wait("MayReturn", message))
+            await self.changed.wait(left)
+        self.pause = 0.0
 
     async def _evict(self, replicas: Replicas | None) -> None:
         """Return once the pod is terminating. Every change starts the decision again from the top."""

@@ -73,7 +73,8 @@ class PodTracker:
 
     def comebacks(self, pod: Pod) -> int:
         """How often the pod's workload has returned to the node, counting this pod."""
-        removed = (item for item in self.evictions.values() if item.started and item.verdict.removes)
+        begun = (item for item in self.evictions.values() if item.started and not item.pause)
+        removed = (item for item in begun if item.verdict.removes)
         return max((item.comebacks + 1 for item in removed if lineage(item.pod) == lineage(pod)), default=0)
 
     def left(self) -> dict[str, tuple[Pod, Verdict]]:
