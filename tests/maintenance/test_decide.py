@@ -82,6 +82,19 @@ CASES = {
     "spec invalid under a step": (lambda: drained(PATCH).seeing(problem="no"), "Working Run RunningStep cordon slot"),
     "reboot edited out": (
         lambda: drained(REBOOT).edited(steps=[PATCH]).ends(), "Working AwaitReboot Rebooting cordon slot"),
+    "step replaced as it ran": (
+        lambda: drained(PATCH).edited(steps=[REBOOT]).ends(), "Working Wait Invalid cordon slot"),
+    "step put before one that is done": (
+        lambda: drained(PATCH).ends().edited(steps=[REBOOT, PATCH]), "Restoring Wait Invalid cordon slot"),
+    "and moved behind it": (
+        lambda: drained(PATCH).ends().edited(steps=[REBOOT, PATCH]).edited(steps=[PATCH, REBOOT]),
+        "Working Run RunningStep cordon slot"),
+    "failed step replaced": (
+        lambda: drained(PATCH).ends("no").edited(steps=[REBOOT]).retried(), "Working Run RunningStep cordon slot"),
+    "step replaced while the node is late": (
+        lambda: drained(PATCH).ends().later(hours=1).edited(steps=[REBOOT]), "Failed Wait NotBack cordon slot"),
+    "step added while the node is late": (
+        lambda: drained(PATCH).ends().later(hours=1).edited(steps=[PATCH, REBOOT]), "Failed Wait NotBack cordon slot"),
     "deleted under a step": (lambda: drained(PATCH).deleted(), "Working Run RunningStep cordon slot"),
     "deleted by force": (lambda: drained(PATCH).annotated(FORCE).deleted(), "Restoring RemoveFinalizer Deleting"),
     "uncordoned under a step": (lambda: drained(PATCH).uncordoned().ends(), "Failed Wait Uncordoned slot"),
@@ -167,6 +180,11 @@ def test_one_of_the_conditions_that_kstatus_reads_is_true(case, condition):
     life = CASES[case][0]().settle()
     true = [kind for kind in ("Ready", "Reconciling", "Stalled") if life.status.condition(kind).status == "True"]
     assert (true, life.status.observed_generation) == ([condition], 1)
+
+
+def test_an_edit_of_a_step_that_has_run_names_it_and_the_fix():
+    waiting = drained(PATCH).ends().edited(steps=[REBOOT]).status.waiting_for
+    assert "step 1 has run as patch, and cannot become reboot. Put patch back, and add new steps after it" in waiting
 
 
 def test_an_edit_after_success_is_not_acknowledged():

@@ -28,6 +28,7 @@ from vacate.maintenance.lifecycle.status import (
     after,
     current_step,
     is_drained,
+    replaced_step,
     step_at,
     with_conditions,
     with_step,
@@ -193,8 +194,8 @@ class _Rules:
             return self._fail(outcomes.uncordoned(status), "Uncordoned", message)
         if phase == "Working" and self.state == "Checking":
             return self._step_in_progress()
-        if self.observed.problem:
-            return self._wait("Invalid", f"an edit, because the spec is invalid: {self.observed.problem}")
+        if problem := self.observed.problem or replaced_step(self.spec, status):
+            return self._wait("Invalid", f"an edit, because the spec is invalid: {problem}")
         if self.node_gone:
             return self._work()
         if self.node is None:
@@ -259,7 +260,8 @@ class _Rules:
         # A node that was only late finishes by itself.
         if self.state == "Rebooting" and not self.uncordoned and not self._reboot_wait():
             return outcomes.without_failure(replace(status, phase="Working"))
-        if reason == "NotBack" and status.admitted_at:
+        has_new_step = self.index is not None or replaced_step(self.spec, status)
+        if reason == "NotBack" and status.admitted_at and not has_new_step:
             return self._do("AwaitNode", reason, waiting, status)
         if reason == "NotRemoved" and self.retiring and not self._removal_wait():
             return outcomes.released(status)

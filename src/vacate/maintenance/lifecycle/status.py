@@ -66,6 +66,15 @@ def with_steps_of(spec: Work, status: Status) -> Status:
     return replace(status, steps=(*wanted, *lost))
 
 
+def replaced_step(spec: Work, status: Status) -> str:
+    """Steps are counted by position, so one that is put in the place of a step that has run would pass for done."""
+    for number, (entry, step) in enumerate(zip(status.steps, steps_of(spec), strict=False), 1):
+        if entry.attempt and entry.state != "Failed" and entry.action != step.action:
+            fix = f"Put {entry.action} back, and add new steps after it"
+            return f"step {number} has run as {entry.action}, and cannot become {step.action}. {fix}"
+    return ""
+
+
 def without_cordon(status: Status) -> Status:
     return replace(status, cordoned_at=None, drained="")
 
