@@ -35,10 +35,6 @@ def format_duration(seconds: float) -> str:
     return "".join(f"{number}{unit}" for number, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if number)
 
 
-def utcnow() -> datetime:
-    return datetime.now(UTC)
-
-
 def timestamp(moment: datetime) -> str:
     """RFC 3339 in whole seconds, as the API writes it."""
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

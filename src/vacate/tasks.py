@@ -1,9 +1,12 @@
 """The few asyncio patterns that every layer needs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Iterable
-from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
+from typing import Any, Protocol, TypedDict, TypeVar, Unpack, overload
+
+from vacate.clock import monotonic
 
 T = TypeVar("T")
 
@@ -20,13 +23,56 @@ class Wakeup:
 
     async def wait(self, seconds: float | None = None) -> None:
         """Return once set, or after `seconds`."""
-        timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self._event.set)
+        timer = (
+            None
+            if seconds is None or seconds == math.inf
+            else asyncio.get_running_loop().call_later(seconds, self._event.set)
+        )
         try:
             await self._event.wait()
         finally:
             if timer:
                 timer.cancel()
         self._event.clear()
+
+
+class _Source(Protocol):
+    def listen(self, on_change: Callable[..., None], on_error: Callable[[], None]) -> AbstractContextManager[None]: ...
+
+
+class _When(TypedDict, total=False):
+    wakeup: Wakeup | None
+    every: float
+    within: float
+
+
+@overload
+async def until(check: Callable[[], Awaitable[T]], *informers: _Source, **when: Unpack[_When]) -> T: ...
+@overload
+async def until(check: Callable[[], T | None], *informers: _Source, wakeup: Wakeup | None = None) -> T: ...
+@overload
+async def until(check: Callable[[], T], *informers: _Source, **when: Unpack[_When]) -> T: ...
+async def until(
+    check: Callable[[], Any],
+    *informers: _Source,
+    wakeup: Wakeup | None = None,
+    every: float = math.inf,
+    within: float = math.inf,
+) -> Any:
+    """Return the first true result of `check`, or its last once `within` seconds have passed.
+
+    It is asked at once, whenever an informer changes or fails or `wakeup` is set, and at least `every` so many seconds.
+    """
+    changed, give_up = wakeup or Wakeup(), monotonic() + within
+    with ExitStack() as stack:
+        for informer in informers:
+            stack.enter_context(informer.listen(changed.set, changed.set))
+        while True:
+            found = check()
+            result = await found if isinstance(found, Awaitable) else found
+            if result or (left := give_up - monotonic()) <= 0:
+                return result
+            await changed.wait(min(left, every))
 
 
 @asynccontextmanager

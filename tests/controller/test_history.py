@@ -14,8 +14,9 @@ from vacate.admin.history import read_history
 from vacate.api.history import MOST_BYTES, RECORDS, record_manifest, record_of
 from vacate.api.keys import HISTORY, NAMESPACE
 from vacate.api.maintenance import MAINTENANCES, Maintenance
+from vacate.clock import utcnow
 from vacate.controller.history import History, closed_at
-from vacate.durations import timestamp, utcnow
+from vacate.durations import timestamp
 from vacate.kube.informer import Informer
 from vacate.sandbox import manifests
 from vacate.sandbox.stage import until

@@ -7,7 +7,8 @@ import pytest
 
 from tests.support.drains import HANGS, drain, draining, guarded, names_on, steer, untouched_on, with_metadata
 from tests.support.floor import crowd
-from vacate.durations import timestamp, utcnow
+from vacate.clock import utcnow
+from vacate.durations import timestamp
 from vacate.errors import DrainError, DrainTimeoutError
 from vacate.kube.kinds import PDBS, PODS
 from vacate.sandbox import manifests as m

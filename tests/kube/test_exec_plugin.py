@@ -6,7 +6,8 @@ from datetime import timedelta
 import pytest
 
 from tests.kube.support import FAILS, both_are, kubeconfig, script, trusted, vacate_is, who, write
-from vacate.durations import timestamp, utcnow
+from vacate.clock import utcnow
+from vacate.durations import timestamp
 from vacate.errors import ConfigError, ForbiddenError
 from vacate.kube.client import Client
 from vacate.kube.kubeconfig import ConnectOptions

@@ -5,8 +5,9 @@ from contextlib import asynccontextmanager
 import pytest
 from prometheus_client import REGISTRY
 
+from vacate.backoff import backoff_seconds
 from vacate.errors import ApiError, VacateError
-from vacate.kube.workqueue import TerminalError, WorkQueue, backoff_seconds
+from vacate.kube.workqueue import TerminalError, WorkQueue
 from vacate.sandbox.stage import until
 from vacate.tasks import stop
 

@@ -9,10 +9,11 @@ from vacate.api.keys import HELD_BY
 from vacate.api.pool import POOLS, Freeze, MaintenancePool, PoolSpec, Window
 from vacate.kube.objects import Condition, Meta, Node, NodeMeta, NodeSpec, NodeStatus, Taint
 from vacate.kube.selectors import Selector
-from vacate.maintenance.admission.decide import MOST_PASSES, PoolState, Request, Wait, admit
+from vacate.maintenance.admission.decide import MOST_PASSES, PoolState, Request, admit
 from vacate.maintenance.admission.halts import Update
 from vacate.maintenance.admission.pool_index import PoolIndex
 from vacate.maintenance.pools import CONTROL_PLANE, Pool, closed_until, read_pool
+from vacate.waits import Wait
 
 NOW = datetime(2030, 1, 7, 12, tzinfo=UTC)  # a Monday
 SECOND, MINUTE = timedelta(seconds=1), timedelta(minutes=1)

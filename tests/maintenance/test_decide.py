@@ -6,8 +6,8 @@ from tests.support.drains import a_pod
 from tests.support.lives import Life, a_node
 from vacate.api.keys import BEFORE_DRAIN, FORCE, KEEP
 from vacate.api.maintenance import DrainSpec
-from vacate.maintenance.admission.decide import Wait
 from vacate.maintenance.drain_options import digest
+from vacate.waits import Wait
 
 PATCH = {"action": "patch"}
 REBOOT = {"action": "reboot", "expectReboot": True}

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from vacate.api.maintenance import DaemonSetRef, Maintenance, MaintenanceSpec, MaintenanceStatus, Step, StepStatus
-from vacate.durations import utcnow
+from vacate.clock import utcnow
 from vacate.kube.objects import Meta
 from vacate.maintenance.admission.halts import Update, failed_updates, haltable_updates
 

@@ -10,7 +10,8 @@ from prometheus_client import REGISTRY
 from tests.support.controller import add_pool, request
 from vacate.api.keys import NAMESPACE
 from vacate.api.maintenance import MAINTENANCES
-from vacate.durations import timestamp, utcnow
+from vacate.clock import utcnow
+from vacate.durations import timestamp
 from vacate.kube.client import Client
 from vacate.kube.kinds import CONFIG_MAPS, NODES
 from vacate.kube.kubeconfig import ConnectOptions

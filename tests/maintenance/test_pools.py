@@ -10,7 +10,8 @@ from tests.support.triggers import apply_example
 from vacate.api.keys import HELD_BY, NAMESPACE, PAUSE_REASON, PAUSED_BY, PAUSED_NOW, RETRY, ROLL
 from vacate.api.maintenance import MAINTENANCES
 from vacate.api.pool import POOLS
-from vacate.durations import timestamp, utcnow
+from vacate.clock import utcnow
+from vacate.durations import timestamp
 from vacate.kube.kinds import CONFIG_MAPS, NODES
 from vacate.maintenance.admission.ledger import NAME
 from vacate.sandbox import manifests as m

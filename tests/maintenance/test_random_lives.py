@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from tests.support.lives import Life, a_node, as_spec
 from vacate.api.keys import RETRY
-from vacate.maintenance.admission.decide import Wait
 from vacate.maintenance.admission.ledger import Slot
 from vacate.maintenance.lifecycle.outcomes import Result
 from vacate.maintenance.lifecycle.status import has_started, step_at
+from vacate.waits import Wait
 
 
 def random_steps(dice):

@@ -12,8 +12,8 @@ from tests.planning import snapshots
 from tests.planning.snapshots import HOST, ZONE
 from tests.support.policies import PATIENCE, add_quota, until_pod_refused
 from vacate import DrainOptions
+from vacate.clock import utcnow
 from vacate.drain.waits import is_overdue
-from vacate.durations import utcnow
 from vacate.kube import kinds
 from vacate.kube.objects import namespace_of
 from vacate.sandbox import manifests as m

@@ -4,12 +4,12 @@ import msgspec
 import pytest
 
 from vacate.api.keys import ROLL
-from vacate.drain.events import Wait
 from vacate.errors import ConfigError
 from vacate.kube.objects import CORDON_TAINT, Node, NodeMeta, NodeSpec, Taint
 from vacate.roll.options import RollOptions
 from vacate.roll.order import Evictions, Member, eligible, least_disruptive
 from vacate.roll.state import TODO_TAINT, RollState, command_digest, digest, needs_command, state_of, with_taint
+from vacate.waits import Wait
 
 A, B, C = Member("a"), Member("b"), Member("c")
 but = msgspec.structs.replace

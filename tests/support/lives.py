@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from vacate.api.keys import FINALIZER, RETRY
 from vacate.api.maintenance import Maintenance, MaintenanceSpec
 from vacate.kube.objects import Condition, Meta, Node, NodeInfo, NodeMeta, NodeSpec, NodeStatus
-from vacate.maintenance.admission.decide import Wait
 from vacate.maintenance.admission.ledger import Slot
 from vacate.maintenance.holder import held_by, holder_of
 from vacate.maintenance.lifecycle.decide import Observed, decide
 from vacate.maintenance.lifecycle.outcomes import Result
 from vacate.maintenance.lifecycle.transitions import transitions
 from vacate.nodes.record import hold_patch, release_patch
+from vacate.waits import Wait
 
 BRIEF = ("Cordon", "AddFinalizer", "Uncordon", "Requeue", "FreeSlot", "Prepare")
 

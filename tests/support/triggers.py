@@ -9,7 +9,8 @@ import yaml
 from vacate.api.common import API_VERSION
 from vacate.api.maintenance import MAINTENANCES
 from vacate.api.rule import RULES
-from vacate.durations import timestamp, utcnow
+from vacate.clock import utcnow
+from vacate.durations import timestamp
 from vacate.errors import VacateError
 from vacate.kube.client import STRATEGIC
 from vacate.kube.kinds import EVENTS, NODES

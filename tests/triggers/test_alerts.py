@@ -26,7 +26,8 @@ from tests.support.triggers import (
 )
 from vacate.api.maintenance import MAINTENANCES
 from vacate.api.rule import RULES
-from vacate.durations import timestamp, utcnow
+from vacate.clock import utcnow
+from vacate.durations import timestamp
 from vacate.errors import ConfigError
 from vacate.kube.kinds import NODES
 from vacate.kube.kubeconfig import ConnectOptions

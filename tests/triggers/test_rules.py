@@ -24,7 +24,7 @@ from vacate.api.keys import NAMESPACE
 from vacate.api.maintenance import MAINTENANCES
 from vacate.api.rule import RULES, RuleSpec, maintenance_name
 from vacate.api.triggers import Trigger
-from vacate.durations import utcnow
+from vacate.clock import utcnow
 from vacate.kube.objects import find_condition
 from vacate.kube.selectors import is_dns_name
 from vacate.maintenance.cache import Replica, open_cache

@@ -3,9 +3,9 @@
 import msgspec
 
 from vacate.api.maintenance import Maintenance
+from vacate.clock import utcnow
 from vacate.drain.check import DrainCheck, check_drained, compare
 from vacate.drain.filters import Facts
-from vacate.durations import utcnow
 from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.kinds import NODES

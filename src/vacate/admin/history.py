@@ -5,7 +5,7 @@ from datetime import timedelta
 from vacate.api.history import RECORDS, Record, record_of
 from vacate.api.keys import HISTORY
 from vacate.api.maintenance import MAINTENANCES
-from vacate.durations import utcnow
+from vacate.clock import utcnow
 from vacate.errors import ConfigError, MissingPermissionError
 from vacate.kube.client import Client
 

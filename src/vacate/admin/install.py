@@ -1,8 +1,5 @@
 """Puts the CustomResourceDefinitions and the controller's namespace into a cluster."""
 
-import asyncio
-import time
-
 import msgspec
 
 from vacate.api.common import API_VERSION
@@ -16,7 +13,7 @@ from vacate.kube.client import Client
 from vacate.kube.kinds import NAMESPACES, Kind, unreadable
 from vacate.kube.objects import Condition, Object, Slim, find_condition
 from vacate.kube.writes import create_or_get
-from vacate.tasks import gather
+from vacate.tasks import gather, until
 from vacate.text import name_some
 
 _USABLE_SECONDS = 60
@@ -130,16 +127,15 @@ def _refuse_terminating(kind: str, found: Object) -> None:
 
 async def _until_usable(client: Client, manifest: Manifest) -> None:
     name, plural = manifest["metadata"]["name"], manifest["spec"]["names"]["plural"]
-    deadline = time.monotonic() + _USABLE_SECONDS
-    while True:
+
+    async def usable() -> bool:
         conditions = (await client.get(DEFINITIONS, name)).status.conditions or ()
         if (accepted := find_condition(conditions, "NamesAccepted")) and accepted.status == "False":
             raise VacateError(f"the cluster does not accept the names of {name}: {accepted.message}")
-        if plural in await _served(client):
-            return
-        if time.monotonic() > deadline:
-            raise VacateError(f"{name} is not served after {_USABLE_SECONDS}s. See `kubectl describe crd {name}`")
-        await asyncio.sleep(0.05)
+        return plural in await _served(client)
+
+    if not await until(usable, every=0.05, within=_USABLE_SECONDS):
+        raise VacateError(f"{name} is not served after {_USABLE_SECONDS}s. See `kubectl describe crd {name}`")
 
 
 async def _served(client: Client) -> set[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vacate.api.keys import FORCE, RETRY
 from vacate.api.maintenance import MAINTENANCES, Maintenance, MaintenanceSpec
-from vacate.durations import utcnow
+from vacate.clock import utcnow
 from vacate.errors import NotFoundError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.kinds import NODES

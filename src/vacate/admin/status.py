@@ -1,7 +1,6 @@
 """Cordoned nodes, unfinished rolls and the controller's state, read from the API server alone."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import AsyncExitStack
 from datetime import datetime
@@ -17,7 +16,7 @@ from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.api.pool import POOLS, MaintenancePool, emergency_stop
 from vacate.api.rule import RULES, MaintenanceRule, RolloutStatus
 from vacate.api.triggers import Trigger
-from vacate.durations import utcnow
+from vacate.clock import monotonic, utcnow
 from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
@@ -191,13 +190,13 @@ async def overviews(client: Client, namespace: str) -> AsyncGenerator[Overview]:
         if all(informer is None for informer in (maintenances, pools, rules, nodes)):
             raise next(iter(refusals.values()))
         leases, ledgers = await watch(LEASES, LEASE_NAME), await watch(CONFIG_MAPS, ledger.NAME)
-        last, outdated, checked_at = None, await outdated_definitions(client), time.monotonic()
+        last, outdated, checked_at = None, await outdated_definitions(client), monotonic()
         while True:
             for informer in (maintenances, pools, rules, nodes):
                 if informer is not None and informer.error:
                     raise informer.error
-            if outdated and time.monotonic() - checked_at > _RECHECK_SECONDS:
-                outdated, checked_at = await outdated_definitions(client), time.monotonic()
+            if outdated and monotonic() - checked_at > _RECHECK_SECONDS:
+                outdated, checked_at = await outdated_definitions(client), monotonic()
             overview = Overview(
                 Leader("Unknown")
                 if installed and leases is None

@@ -1,7 +1,6 @@
 """Follows Maintenances until each reaches the state that a command waits for, and prints what they wait for."""
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -11,11 +10,12 @@ from vacate.admin.status import maintenance_row
 from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.cli.output import say, say_error, say_warning
 from vacate.cli.status import phase_of, why
+from vacate.clock import monotonic
 from vacate.durations import format_duration
 from vacate.errors import MissingPermissionError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
-from vacate.tasks import Wakeup, gather
+from vacate.tasks import Wakeup, gather, until
 from vacate.text import name_some
 
 _PAUSE_SECONDS = 2.0
@@ -60,7 +60,7 @@ class _Followed:
         return self.confirmation is not None and self.confirmation.check.drained
 
     def print(self) -> None:
-        if line := self.lines.next_line(self.item, time.monotonic()):
+        if line := self.lines.next_line(self.item, monotonic()):
             say(line)
 
 
@@ -92,14 +92,14 @@ async def _following(
 
 
 async def wait_until_released(client: Client, items: Sequence[Maintenance], timeout: float) -> None:
+    def all_gone() -> bool:
+        for each in followed:
+            each.print()
+        followed[:] = [each for each in followed if each.item]
+        return not followed
+
     async with _following(client, items, timeout) as (followed, wakeup):
-        while True:
-            for each in followed:
-                each.print()
-            followed[:] = [each for each in followed if each.item]
-            if not followed:
-                return
-            await wakeup.wait(_PAUSE_SECONDS / 4)
+        await until(all_gone, wakeup=wakeup, every=_PAUSE_SECONDS / 4)
 
 
 async def wait_until_done(client: Client, items: Sequence[Maintenance], timeout: float, namespace: str) -> int:

@@ -15,7 +15,8 @@ from vacate.cli.output import say, say_warning, write
 from vacate.cli.report import report_flag, save
 from vacate.cli.tables import table
 from vacate.cli.targets import complete_node, node_name
-from vacate.durations import format_duration, timestamp, utcnow
+from vacate.clock import utcnow
+from vacate.durations import format_duration, timestamp
 from vacate.errors import ConfigError
 from vacate.kube.client import Client
 from vacate.kube.selectors import is_dns_name

@@ -1,6 +1,5 @@
 """Renders drains on a terminal: their pods, grouped by cause. Imported only there, as rich is slow to load."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
@@ -9,6 +8,7 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+from vacate.clock import monotonic
 from vacate.drain.events import Event
 from vacate.drain.progress import PodGroup, Progress
 from vacate.durations import format_duration
@@ -48,7 +48,7 @@ class LiveView:
             self.console.print(Text(printable(text), style), soft_wrap=True)
 
     def progress(self, progress: Progress) -> None:
-        _, began = self._nodes.get(progress.node, (None, time.monotonic()))
+        _, began = self._nodes.get(progress.node, (None, monotonic()))
         self._nodes = self._nodes | {progress.node: (progress, began)}
 
     def __call__(self, event: Event) -> None:
@@ -65,7 +65,7 @@ class LiveView:
         elif event.type == "waiting" and not event.pod and event.node not in self._nodes:
             self.print(f"waiting for {node}: {event.message}", "yellow")  # its drain has not begun
         elif event.type in ("drained", "failed"):
-            progress, began = self._nodes.get(event.node, (Progress(event.node), time.monotonic()))
+            progress, began = self._nodes.get(event.node, (Progress(event.node), monotonic()))
             self._nodes = {name: item for name, item in self._nodes.items() if name != event.node}
             # The error that follows a failure lists the pods that are left.
             height = self.console.height if event.type == "drained" else 1
@@ -86,7 +86,7 @@ class LiveView:
 
     def _draw(self, progress: Progress, began: float, height: int, outcome: str) -> list[Text]:
         """At most `height` lines. What needs attention comes first, so a small window cuts off only the rest."""
-        now, width = time.monotonic(), max(10, self.console.width - 3)  # an echoed ^C must not wrap
+        now, width = monotonic(), max(10, self.console.width - 3)  # an echoed ^C must not wrap
         style = {"drained": "bold green", "failed": "bold red"}.get(outcome, "bold")
         leaving = counted(progress.count("stuck", "waiting", "leaving", "gone"), "pod")
         title = Text(f"node/{printable(progress.node)} {outcome or 'draining'}", style)

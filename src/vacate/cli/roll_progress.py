@@ -1,15 +1,15 @@
 """Renders a roll's events: as JSON, as plain lines, or on a terminal under a progress bar."""
 
 import sys
-import time
 from collections import defaultdict
 from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
 from vacate.cli.lines import PlainLines, json_line
 from vacate.cli.output import on_terminal, say
+from vacate.clock import monotonic, utcnow
 from vacate.drain.events import Event
-from vacate.durations import format_duration, utcnow
+from vacate.durations import format_duration
 from vacate.roll.events import RollEvent
 from vacate.text import counted, name_some, printable
 
@@ -50,7 +50,7 @@ class RollProgress:
 
     def __init__(self, *, as_json: bool) -> None:
         self._as_json, self._plain, self._live = as_json, PlainLines(), None
-        self._started = time.monotonic()
+        self._started = monotonic()
         self._done = self._total = 0
         self._eta: datetime | None = None
         self._pause, self._begun = "", False
@@ -62,7 +62,7 @@ class RollProgress:
         self.on_progress = self._live.progress if self._live else None
 
     def __enter__(self) -> Self:
-        self._started = time.monotonic()
+        self._started = monotonic()
         return self
 
     def __exit__(self, *details: object) -> None:
@@ -107,7 +107,7 @@ class RollProgress:
         from rich.text import Text
 
         filled = _BAR * self._done // max(1, self._total)
-        elapsed = format_duration(int(time.monotonic() - self._started))
+        elapsed = format_duration(int(monotonic() - self._started))
         text = Text.assemble(("█" * filled, "green"), ("░" * (_BAR - filled), "dim"))
         text.append(f" {self._done} of {counted(self._total, 'node')} rolled", "bold")
         left = self._eta and time_left(self._eta, utcnow())

@@ -16,7 +16,8 @@ from vacate.cli.flags import Command, json_flag, switch
 from vacate.cli.installed import describe_leader, namespace_flag
 from vacate.cli.output import on_terminal, stdout_is_lost, write
 from vacate.cli.tables import table
-from vacate.durations import timestamp, utcnow
+from vacate.clock import utcnow
+from vacate.durations import timestamp
 from vacate.kube.client import Client
 from vacate.text import name_some, printable
 

@@ -3,20 +3,19 @@
 import asyncio
 import logging
 import math
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import NoReturn, TypeVar
 
 from vacate.api.keys import LEASE_NAME
-from vacate.durations import utcnow
+from vacate.backoff import backoff_seconds
+from vacate.clock import monotonic, utcnow
 from vacate.errors import ApiError, ForbiddenError, NotFoundError, VacateError
 from vacate.kube.client import JSON_PATCH, MERGE, Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import LEASES
 from vacate.kube.objects import Lease
 from vacate.kube.replies import is_conflict
-from vacate.kube.workqueue import backoff_seconds
 from vacate.tasks import Wakeup, gather, stop
 
 T = TypeVar("T")
@@ -47,7 +46,7 @@ class Election:
 
     @property
     def leading(self) -> bool:
-        return time.monotonic() < self._valid_until
+        return monotonic() < self._valid_until
 
     def check(self) -> None:
         """Raise unless the Lease was renewed within the deadline. Holds even in a process that was frozen."""
@@ -60,14 +59,14 @@ class Election:
         while True:
             try:
                 await self._campaign()
-                started = time.monotonic()
+                started = monotonic()
                 self.failure = await self._serve(lead)
             finally:
                 self._valid_until = 0.0
                 await self._release()
             if self.failure:
-                failures = failures + 1 if time.monotonic() - started < _HEALTHY_TERM_SECONDS else 1
-                await asyncio.sleep(backoff_seconds(failures + 4))  # from 1.6 s, so that a standby gets in first
+                failures = failures + 1 if monotonic() - started < _HEALTHY_TERM_SECONDS else 1
+                await asyncio.sleep(backoff_seconds(failures, first=1.6))  # so that a standby gets in first
 
     async def _campaign(self) -> None:
         while True:
@@ -94,11 +93,11 @@ class Election:
                     seen, spec = lease.metadata.resource_version, lease.spec
                     free_at = 0.0
                     if spec.holder_identity and spec.acquire_time not in self._claims:
-                        free_at = time.monotonic() + (spec.lease_duration_seconds or self._lease_seconds)
+                        free_at = monotonic() + (spec.lease_duration_seconds or self._lease_seconds)
                         self._has_run, self.failure = True, ""
                         if leader != (leader := spec.holder_identity):
                             log.info("standing by", extra={"fields": {"leader": leader}})
-                if (left := free_at - time.monotonic()) > 0:
+                if (left := free_at - monotonic()) > 0:
                     await wakeup.wait(left)
                     continue
                 try:
@@ -118,7 +117,7 @@ class Election:
         return isinstance(error, ForbiddenError | NotFoundError) and not self._has_run
 
     async def _claim(self, lease: Lease | None) -> None:
-        started, now = time.monotonic(), _micro_time()
+        started, now = monotonic(), _micro_time()
         self._claims.append(now)
         spec = {
             "holderIdentity": self.identity,
@@ -152,8 +151,8 @@ class Election:
     async def _renew(self) -> None:
         trouble = "this process was not running"
         while True:
-            await asyncio.sleep(min(self._retry_seconds, self._valid_until - time.monotonic()))
-            started = time.monotonic()
+            await asyncio.sleep(min(self._retry_seconds, self._valid_until - monotonic()))
+            started = monotonic()
             if not self.leading:
                 raise NotLeaderError(f"the Lease was not renewed within {self._renew_deadline:.3g}s: {trouble}")
             try:

@@ -8,7 +8,7 @@ import msgspec
 from prometheus_client import Gauge
 
 from vacate.api.maintenance import Maintenance, MaintenanceStatus, node_name_of
-from vacate.durations import utcnow
+from vacate.clock import utcnow
 from vacate.errors import VacateError
 from vacate.kube.informer import Informer
 from vacate.kube.objects import Condition

@@ -14,7 +14,7 @@ from typing import Any
 from vacate.api.history import RECORDS, Revision, record_manifest, record_name, record_of
 from vacate.api.keys import HISTORY
 from vacate.api.maintenance import Maintenance
-from vacate.durations import utcnow
+from vacate.clock import utcnow
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.workqueue import WorkQueue

@@ -1,11 +1,11 @@
 """Runs on each node, and labels it for as long as a file exists there."""
 
 import logging
-import time
 from pathlib import Path
 from typing import NoReturn
 
 from vacate.api.keys import REBOOT_REQUIRED
+from vacate.clock import monotonic
 from vacate.errors import ConfigError
 from vacate.kube.client import Client
 from vacate.kube.kinds import NODES
@@ -36,10 +36,10 @@ async def label_node(client: Client, node: str, path: Path, interval: float) -> 
     async def reconcile(name: str) -> float:
         nonlocal written, resync_at
         required = exists(path)
-        if required != written or time.monotonic() >= resync_at:
+        if required != written or monotonic() >= resync_at:
             written = None  # unknown, if the reply is lost
             await client.patch(NODES, name, {"metadata": {"labels": {REBOOT_REQUIRED: "true" if required else None}}})
-            written, resync_at = required, time.monotonic() + _RESYNC_SECONDS
+            written, resync_at = required, monotonic() + _RESYNC_SECONDS
             log.info("reboot required" if required else "no reboot required", extra={"fields": {"node": name}})
         return interval
 

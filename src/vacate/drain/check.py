@@ -5,9 +5,9 @@ from typing import Literal
 
 import msgspec
 
+from vacate.clock import utcnow
 from vacate.drain.config import DrainConfig
 from vacate.drain.filters import Facts, classify, daemon_set_of
-from vacate.durations import utcnow
 from vacate.kube.client import Client
 from vacate.kube.kinds import DAEMON_SETS
 from vacate.kube.objects import Node, Pod

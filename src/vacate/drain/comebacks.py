@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from vacate.backoff import backoff_seconds
 from vacate.drain.filters import bypasses_cordon
 from vacate.drain.workloads import lineage
 from vacate.errors import MissingPermissionError
@@ -25,7 +26,7 @@ def endless(pod: Pod, comebacks: int) -> str:
 
 def pause_before_eviction(pod: Pod, comebacks: int) -> float:
     """After a restart of the API server, the scheduler's watch can back off for 60 s, and miss a cordon until then."""
-    return 0.0 if comebacks < 2 or bypasses_cordon(pod) else 0.25 * 2.0 ** (comebacks - 2)
+    return 0.0 if comebacks < 2 or bypasses_cordon(pod) else backoff_seconds(comebacks - 1, first=0.25, longest=64)
 
 
 async def may_return(client: Client, node: str, evicted: Iterable[Pod]) -> set[str]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+from vacate.clock import monotonic
 from vacate.drain.config import DrainConfig
 from vacate.drain.events import Reporter
 from vacate.drain.eviction import Evictor
@@ -105,11 +105,11 @@ class DrainContext:
         """Read from the API server: of two drains that start together, one must see the other's cordon."""
         read = self._cordons[name]
         async with read.lock:
-            if time.monotonic() >= read.at + _CORDON_READ_SECONDS:
+            if monotonic() >= read.at + _CORDON_READ_SECONDS:
                 with suppress(MissingPermissionError):
                     node = await self.engine.client.find(NODES, name)
                     read.cordoned = node is None or node.cordoned
-                read.at = time.monotonic()
+                read.at = monotonic()
         return read.cordoned
 
     def unhealthy_pods(self, pdb: PodDisruptionBudget) -> tuple[Pod, ...]:
@@ -118,7 +118,7 @@ class DrainContext:
         return known.pods if known and known.pdb_version == pdb.metadata.resource_version else ()
 
     async def list_unhealthy_pods(self, pdb: PodDisruptionBudget) -> None:
-        known, version, now = self._unhealthy.get(pdb.key), pdb.metadata.resource_version, time.monotonic()
+        known, version, now = self._unhealthy.get(pdb.key), pdb.metadata.resource_version, monotonic()
         if never_allows(pdb) or (known and known.pdb_version == version and now < known.listed_at + _RELIST_SECONDS):
             return
         self._unhealthy[pdb.key] = _Unhealthy(version, now, self.unhealthy_pods(pdb))  # so that only one pod asks

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from vacate.durations import utcnow
+from vacate.clock import utcnow
 from vacate.errors import ForbiddenError
 
 EventType = Literal[
@@ -50,17 +50,6 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True):
 OnEvent = Callable[[Event], None]
 
 
-class Wait(msgspec.Struct, frozen=True):
-    """A named reason for not being done yet, and the way out if it lasts."""
-
-    code: str
-    message: str
-    fix: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.message}. {self.fix}" if self.fix else self.message
-
-
 class DrainResult(msgspec.Struct, frozen=True):
     node: str
     removed: tuple[str, ...]  # namespace/name of the pods that left (in a dry run: would leave)
@@ -75,7 +64,7 @@ class Reporter:
 
     def __call__(self, kind: EventType, pod: str = "", code: str = "", message: str = "") -> None:
         if self._on_event:
-            self._on_event(Event(utcnow(), kind, self._node, pod, code, message))
+            self._on_event(Event(utcnow(), kind, self._node, pod, str(code), message))
 
 
 def error_code(error: Exception) -> str:

@@ -6,21 +6,11 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from vacate.errors import MissingPermissionError, NotFoundError
+from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
-from vacate.kube.kinds import BETA_PDBS, NODES, PDBS, PODS, VOLUME_ATTACHMENTS
+from vacate.kube.kinds import NODES, PDBS, PODS, VOLUME_ATTACHMENTS
 from vacate.kube.objects import Node, Pod, PodDisruptionBudget, VolumeAttachment
-
-
-@asynccontextmanager
-async def pdb_informer(client: Client) -> AsyncIterator[Informer[PodDisruptionBudget]]:
-    async with AsyncExitStack() as stack:
-        try:
-            informer = await stack.enter_async_context(Informer(client, PDBS))
-        except NotFoundError:
-            informer = await stack.enter_async_context(Informer(client, BETA_PDBS))
-        yield informer
 
 
 @dataclass
@@ -69,8 +59,8 @@ class InformerFactory:
     async def _pdbs_if_allowed(self) -> AsyncIterator[Informer[PodDisruptionBudget] | None]:
         async with AsyncExitStack() as stack:
             try:
-                informer = await stack.enter_async_context(pdb_informer(self._client))
-            except (MissingPermissionError, NotFoundError):
+                informer = await stack.enter_async_context(Informer(self._client, PDBS))
+            except MissingPermissionError:
                 informer = None
             yield informer
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from vacate.drain.events import Wait
 from vacate.drain.waits import nomination_wait
 from vacate.drain.workloads import WorkloadId
 from vacate.kube.objects import Node, Pod
 from vacate.text import name_some
+from vacate.waits import Code, Wait
 
 LONGEST_WAIT_SECONDS = 300.0
 # Two processes share no lock, and each cordons before it evicts. So a pod whose only Ready siblings are on other
@@ -24,18 +24,18 @@ def cordoned_siblings_wait(pod: Pod, workload: WorkloadId, ready: Sequence[Pod],
     nodes = {item.spec.node_name for item in ready}
     if waited >= (FIRST_SECONDS if max(nodes) > pod.spec.node_name else LAST_SECONDS):
         return None
-    return Wait("LastReady", f"the other ready pods of {workload} are on cordoned nodes ({name_some(nodes)})")
+    return Wait(Code.LastReady, f"the other ready pods of {workload} are on cordoned nodes ({name_some(nodes)})")
 
 
 def unready_siblings_wait(message: str, siblings: Sequence[Pod], away: Iterable[str]) -> Wait:
     """Completes `message`. `away` are the nodes whose return a sibling awaits."""
     names = name_some(pod.name for pod in siblings)
     if nodes := name_some(away):
-        return Wait("LastReady", message + f"{names} cannot be scheduled while {nodes} is away", "Add capacity")
+        return Wait(Code.LastReady, message + f"{names} cannot be scheduled while {nodes} is away", "Add capacity")
     if any(pod.ready for pod in siblings):
-        return Wait("LastReady", message + f"{names} not Ready for minReadySeconds yet", "Allow more time")
-    starting = Wait("LastReady", message + f"{names} not Ready", "Check those pods' logs and probes")
-    return nomination_wait("LastReady", message, siblings) or starting
+        return Wait(Code.LastReady, message + f"{names} not Ready for minReadySeconds yet", "Allow more time")
+    starting = Wait(Code.LastReady, message + f"{names} not Ready", "Check those pods' logs and probes")
+    return nomination_wait(Code.LastReady, message, siblings) or starting
 
 
 def is_away(node: Node) -> bool:

@@ -1,17 +1,18 @@
 """Empties one cordoned node: classifies its pods, starts their evictions, and says when it is truly drained."""
 
 import asyncio
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 
 from vacate.api.keys import SURGED
+from vacate.backoff import backoff_seconds
+from vacate.clock import monotonic, utcnow
 from vacate.drain.check import DrainCheck, compare, facts_about, is_ours, returned_to
 from vacate.drain.comebacks import endless, may_return
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import DrainContext, Engine
 from vacate.drain.cordoning import clean_up
-from vacate.drain.events import DrainResult, Event, OnEvent, Reporter, Wait, error_code
+from vacate.drain.events import DrainResult, Event, OnEvent, Reporter, error_code
 from vacate.drain.filters import REFUSALS, Facts, Verdict, classify, refusal, stays_if_it_returns, warning
 from vacate.drain.pod_eviction import PodEviction
 from vacate.drain.progress import OnProgress, Progress, by_reason, progress_of
@@ -19,15 +20,16 @@ from vacate.drain.surge import surge_owner, undo_surges
 from vacate.drain.tracker import PodTracker
 from vacate.drain.volumes import until_detached
 from vacate.drain.workloads import lineage
-from vacate.durations import format_duration, utcnow
+from vacate.durations import format_duration
 from vacate.errors import DrainError, DrainRefusedError, DrainTimeoutError, ForbiddenError, VacateError
 from vacate.kube.kinds import NAMESPACES, NODES, PODS
 from vacate.kube.objects import Node, Pod, node_of
 from vacate.kube.writes import update
 from vacate.nodes.cordon import read_node
 from vacate.nodes.record import Holder, returned_patch
-from vacate.tasks import Wakeup, stop, task_group
+from vacate.tasks import Wakeup, stop, task_group, until
 from vacate.text import counted, name_some
+from vacate.waits import Code, Wait
 
 SETTLE_SECONDS = 2.0  # for a controller to replace a pod and the scheduler to place it
 QUIET_SECONDS = 2.0  # a proxy may be holding the watch back, so a quiet wait lists the pods; the pause then doubles
@@ -60,7 +62,7 @@ class NodeDrain:
         self._daemon_sets: dict[str, bool] = {}
         self._returned = set(returned_to(node, holder))
         self._settled: set[str] = set()  # the UIDs of the evicted pods that have been given time to come back
-        self._quiet_seconds = QUIET_SECONDS
+        self._quiet_waits = 0
         self._dismissed: str | None = None  # a version of the node that only a lagging informer showed as uncordoned
         self._surge_owner, self._saw_surge = surge_owner(holder), config.surge
 
@@ -69,7 +71,7 @@ class NodeDrain:
 
         However it ends, short of a kill, it leaves no surge of its own behind.
         """
-        started = asyncio.get_running_loop().time() if started is None else started
+        started = monotonic() if started is None else started
         try:
             await self._run(started + self._config.timeout if self._config.timeout else None)
         except VacateError as error:
@@ -242,18 +244,18 @@ class NodeDrain:
                 task.add_done_callback(self._changed.set)
                 task.add_done_callback(self._progressed.set)
             else:
-                item.waits(Wait("EarlierTier", "it goes after the pods of earlier tiers"))
+                item.waits(Wait(Code.EarlierTier, "it goes after the pods of earlier tiers"))
         return any(item.started and not item.done for item in unfinished)
 
     async def _wait_for_change(self) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._quiet_seconds):
+            async with asyncio.timeout(backoff_seconds(self._quiet_waits + 1, QUIET_SECONDS, _LONGEST_QUIET_SECONDS)):
                 return await self._changed.wait()
         if any(item.awaits_its_end for item in self._tracker.unfinished()):
             before = self._tracker.present()
             pods = await self._client.list(PODS, fields=f"spec.nodeName={self._node.name}")
             missed = self._tracker.catch_up(before, pods)
-            self._quiet_seconds = QUIET_SECONDS if missed else min(self._quiet_seconds * 2, _LONGEST_QUIET_SECONDS)
+            self._quiet_waits = 0 if missed else self._quiet_waits + 1
         return None
 
     def _raise_if_stuck(self) -> None:
@@ -270,10 +272,9 @@ class NodeDrain:
         evicted = [item for uid, item in evictions.items() if uid not in self._settled and item.verdict.removes]
         returning = await may_return(self._client, self._node.name, (item.pod for item in evicted)) - self._returned
         if returning:
-            until = max(item.done_at for item in evicted) + SETTLE_SECONDS
-            self._waits(Wait("MayReturn", f"checking that {name_some(returning)} does not come back"))
-            while not self._tracker.arrivals and (left := until - time.monotonic()) > 0:
-                await self._changed.wait(left)
+            left = max(item.done_at for item in evicted) + SETTLE_SECONDS - monotonic()
+            self._waits(Wait(Code.MayReturn, f"checking that {name_some(returning)} does not come back"))
+            await until(lambda: self._tracker.arrivals, wakeup=self._changed, within=left)
             self._waits(None)
         if not self._tracker.arrivals:  # one workload's return says nothing about another's
             self._settled.update(item.pod.uid for item in evicted)
@@ -291,7 +292,7 @@ class NodeDrain:
         self._require_cordon(check.node)
         tracker.classify_again(check.remaining)
         if check.remaining and not tracker.arrivals:
-            self._waits(Wait("CatchingUp", f"the server still lists {name_some(check.remaining)} on the node"))
+            self._waits(Wait(Code.CatchingUp, f"the server still lists {name_some(check.remaining)} on the node"))
             await self._changed.wait(_CATCH_UP_SECONDS)
             return False
         self._waits(None)
@@ -310,8 +311,8 @@ class NodeDrain:
 
     def _trouble_changed(self) -> None:
         if trouble := self._client.trouble:
-            self._waits(Wait("ApiServer", trouble))
-        elif self._wait and self._wait.code == "ApiServer":
+            self._waits(Wait(Code.ApiServer, trouble))
+        elif self._wait and self._wait.code == Code.ApiServer:
             self._waits(None)
 
     def _waits(self, wait: Wait | None) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
+from vacate.clock import monotonic
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import Engine
 from vacate.drain.cordoning import clean_up as clean_up
@@ -51,7 +52,7 @@ async def drain_nodes(
     """
     if parallel < 1:
         raise ConfigError(f"{'--' if config.front_end == 'cli' else ''}parallel must be 1 or more, not {parallel}")
-    client, started = engine.client, asyncio.get_running_loop().time()
+    client, started = engine.client, monotonic()
     holder, delay = local_holder("drain", config.reason), ""
     nodes: list[Node] = []
     drains: dict[str, NodeDrain] = {}

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from vacate.drain.config import Spell
-from vacate.drain.events import Wait
 from vacate.drain.waits import nomination_wait
 from vacate.kube.objects import Pod, PodDisruptionBudget, find_condition
 from vacate.text import name_some
+from vacate.waits import Code, Wait
 
 
 def pdbs_of(pod: Pod, pdbs: Iterable[PodDisruptionBudget]) -> list[PodDisruptionBudget]:
@@ -60,10 +60,10 @@ def explain(pdb: PodDisruptionBudget, unhealthy: Sequence[Pod], spell: Spell) ->
     status, spec, name = pdb.status, pdb.spec, f"PDB {pdb.key}"
     if failure := sync_failure(pdb):
         fix = "Give it a whole number as minAvailable, or select only pods whose controller has a scale"
-        return Wait("BudgetNeverAllows", f"{name} cannot be computed ({failure})", fix)
+        return Wait(Code.BudgetNeverAllows, f"{name} cannot be computed ({failure})", fix)
     if is_stale(pdb):
         fix = "If this lasts, check that kube-controller-manager is running"
-        return Wait("BudgetPending", f"{name} has not been processed by its controller yet", fix)
+        return Wait(Code.BudgetPending, f"{name} has not been processed by its controller yet", fix)
     counts = f"of {status.expected_pods} healthy, needs {status.desired_healthy}"
     if never_allows(pdb):
         if spec.min_available is None and spec.max_unavailable is None:
@@ -76,28 +76,28 @@ def explain(pdb: PodDisruptionBudget, unhealthy: Sequence[Pod], spell: Spell) ->
             rule = f"maxUnavailable: {spec.max_unavailable}"
         fix = f"Relax the PDB, add a replica, or use {spell('surge')} (for a Deployment)"
         return Wait(
-            "BudgetNeverAllows", f"{name} never allows a disruption ({rule}; {status.current_healthy} {counts})", fix
+            Code.BudgetNeverAllows, f"{name} never allows a disruption ({rule}; {status.current_healthy} {counts})", fix
         )
     # An eviction lowers `disruptionsAllowed` at once, but the count of healthy pods follows only later.
     healthy = min(status.current_healthy, status.desired_healthy + status.disruptions_allowed)
     message = f"{name} allows no disruption ({healthy} {counts})"
     if unhealthy and all(still_counts_as_evicted(pdb, pod) for pod in unhealthy):
         message += f"; Ready, but still counted as evicted: {name_some((pod.name for pod in unhealthy), 3)}"
-        return Wait("BudgetExhausted", message, "Wait: Kubernetes corrects that within 2 minutes")
+        return Wait(Code.BudgetExhausted, message, "Wait: Kubernetes corrects that within 2 minutes")
     if unready := name_some((pod.name for pod in unhealthy if not still_counts_as_evicted(pdb, pod)), 3):
         message += f"; not ready: {unready}"
     if cause := min((pod.unschedulable for pod in unhealthy if pod.unschedulable), default=""):
-        return Wait("BudgetExhausted", f"{message}, with nowhere to go ({cause.split('. ')[0]})", "Add capacity")
-    if wait := nomination_wait("BudgetExhausted", f"{message}; ", unhealthy):
+        return Wait(Code.BudgetExhausted, f"{message}, with nowhere to go ({cause.split('. ')[0]})", "Add capacity")
+    if wait := nomination_wait(Code.BudgetExhausted, f"{message}; ", unhealthy):
         return wait
     missing = "" if unhealthy else " (if one is missing, read its controller's Events)"
-    return Wait("BudgetExhausted", message, f"Get its other pods Ready{missing}, or relax the PDB")
+    return Wait(Code.BudgetExhausted, message, f"Get its other pods Ready{missing}, or relax the PDB")
 
 
 def overlapping(pdbs: Sequence[PodDisruptionBudget]) -> Wait:
     names = f" ({name_some(pdb.key for pdb in pdbs)})" if len(pdbs) > 1 else ""
     return Wait(
-        "OverlappingBudgets",
+        Code.OverlappingBudgets,
         f"more than one PodDisruptionBudget selects it{names}, and Kubernetes evicts no such pod",
         "Change their selectors so that only one does",
     )

@@ -2,15 +2,15 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any
 
+from vacate.backoff import Backoff
+from vacate.clock import monotonic, utcnow
 from vacate.drain import last_ready, pdbs
 from vacate.drain.comebacks import pause_before_eviction
 from vacate.drain.context import DrainContext
-from vacate.drain.events import Wait
 from vacate.drain.eviction import Outcome, grace_period, outcome_of
 from vacate.drain.filters import FINISHED, Facts, Verdict, given_up_at, overdue, tier
 from vacate.drain.progress import PodState
@@ -18,13 +18,13 @@ from vacate.drain.replicas import Replicas
 from vacate.drain.surge import SurgeRecord, start_surge, surge_record
 from vacate.drain.waits import OVERDUE_AFTER, on_dead_node, why_still_there
 from vacate.drain.workloads import is_deployment, is_replaced, needs_surge, workload_of
-from vacate.durations import format_duration, utcnow
+from vacate.durations import format_duration
 from vacate.errors import ApiError, VacateError
-from vacate.kube.client import Backoff
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import PODS
 from vacate.kube.objects import Node, Pod, PodDisruptionBudget
 from vacate.tasks import Wakeup
+from vacate.waits import Code, Wait
 
 BLIND_RETRY_SECONDS = 2.0  # when nothing that we can watch tells us to try again
 PROBE_SECONDS = 10.0  # when a PDB's informer shows no disruption allowed: it may be wrong
@@ -103,12 +103,12 @@ class PodEviction:
         except StuckError as stuck:
             self.stuck, self.wait = stuck, stuck.wait
             self._report("stuck", self.pod.key, stuck.wait.code, str(stuck.wait))
-        self.done_at = time.monotonic()
+        self.done_at = monotonic()
 
     async def _until_finished(self) -> None:
         self.awaits_its_end = True
         while not (self.gone or self.pod.finished):
-            self.waits(Wait("Finishing", "it is left to finish", "Allow more time, or evict it instead"))
+            self.waits(Wait(Code.Finishing, "it is left to finish", "Allow more time, or evict it instead"))
             await self.changed.wait()
         self.verdict = FINISHED
         self._report("finished", self.pod.key)
@@ -130,10 +130,10 @@ class PodEviction:
                 await self._until_replaced(replicas)
 
     async def _let_scheduler_catch_up(self) -> None:
-        until = time.monotonic() + self.pause
-        while not self._is_leaving() and (left := until - time.monotonic()) > 0:
+        until = monotonic() + self.pause
+        while not self._is_leaving() and (left := until - monotonic()) > 0:
             message = f"it came past the cordon, so the scheduler has {format_duration(self.pause)} to catch up"
-            self.waits(Wait("MayReturn", message))
+            self.waits(Wait(Code.MayReturn, message))
             await self.changed.wait(left)
         self.pause = 0.0
 
@@ -144,7 +144,7 @@ class PodEviction:
             if replicas and await self._waited_for_workload(replicas):
                 continue
             if self._config.delete_after is not None:
-                self._delete_at = min(self._delete_at, time.monotonic() + self._config.delete_after)
+                self._delete_at = min(self._delete_at, monotonic() + self._config.delete_after)
             if (why := self._reason_to_delete()) or self.verdict.action == "delete":
                 return await self._delete(replicas, why)
             if (pdb := self._pdb()) and not self._claim_disruption(pdb):
@@ -163,7 +163,7 @@ class PodEviction:
                     if outcome == "unsure" and await self._went_through(before):
                         return self._report("terminating", before.key, "Evicted")
                 case "failed":
-                    raise StuckError(Wait("Failed", str(error))) from error
+                    raise StuckError(Wait(Code.Failed, str(error))) from error
                 case _:
                     backoff = Backoff(self._client.retry_timeout)
                     await self._refused(outcome, error, pdb)
@@ -208,9 +208,9 @@ class PodEviction:
         # A surge that another run began must not queue behind a sibling, which may need the capacity that it takes.
         surged = surge_record(self.pod) is not None
         if not surged and (self._surges or self._moves_alone()) and not replicas.start_moving(self.pod):
-            return Wait("WorkloadTurn", f"{replicas.workload} moves one pod at a time")
+            return Wait(Code.WorkloadTurn, f"{replicas.workload} moves one pod at a time")
         if (surged or self._surges) and await self._needs_surge(replicas) and await self._is_surged(replicas):
-            return replicas.replacement_wait(self.pod, self._older, "Surge")
+            return replicas.replacement_wait(self.pod, self._older, Code.Surge)
         if self._moves_alone():
             # An interrupted run may have left a replacement on its way. Going now would leave nothing serving.
             expected, others = await self._expects_sibling(replicas), replicas.others(self.pod)
@@ -224,7 +224,7 @@ class PodEviction:
         if await self._context.can_count_on(replicas, self.pod):
             self._last_ready_since = math.inf
             return None
-        now, limit = time.monotonic(), last_ready.longest_wait(self._config.timeout)
+        now, limit = monotonic(), last_ready.longest_wait(self._config.timeout)
         self._last_ready_since = min(self._last_ready_since, now)
         wait = await self._sibling_wait(replicas, now)
         if wait and now >= self._last_ready_since + limit:
@@ -234,7 +234,7 @@ class PodEviction:
 
     async def _expects_sibling(self, replicas: Replicas) -> bool:
         """Whether its workload wants another pod. There may be none in sight: one can go before this run begins."""
-        now = time.monotonic()
+        now = monotonic()
         if any(item.uid != self.pod.uid and not item.finished for item in replicas.all()):
             self._sibling_seen_at = now
         await replicas.read_owner()
@@ -291,7 +291,7 @@ class PodEviction:
     async def _until_replaced(self, replicas: Replicas) -> None:
         with replicas.waking(self.changed):
             await replicas.read_owner()
-            while wait := replicas.replacement_wait(self.pod, self._older, "Replacement"):
+            while wait := replicas.replacement_wait(self.pod, self._older, Code.Replacement):
                 self.waits(wait)
                 await self.changed.wait(_RECHECK_SECONDS)
                 await replicas.read_owner()
@@ -306,7 +306,7 @@ class PodEviction:
 
     def _claim_disruption(self, pdb: PodDisruptionBudget) -> bool:
         """Whether to ask the server now: the PDB allows it, or the informer's word needs a probe."""
-        now, version, allowed = time.monotonic(), pdb.metadata.resource_version, pdbs.disruptions_allowed(pdb)
+        now, version, allowed = monotonic(), pdb.metadata.resource_version, pdbs.disruptions_allowed(pdb)
         if version != self._pdb_version:
             self._pdb_version, self._pdb_changed_at = version, now
         self._probe_first = self._probe_first and not allowed
@@ -322,12 +322,12 @@ class PodEviction:
 
     async def _wait_for_pdb(self, pdb: PodDisruptionBudget) -> None:
         with self._limiter.waiting(pdb, self.changed):  # first, as the PDB may change while its pods are listed
-            if time.monotonic() >= self._pdb_changed_at + EXPLAIN_SECONDS:
+            if monotonic() >= self._pdb_changed_at + EXPLAIN_SECONDS:
                 await self._context.list_unhealthy_pods(pdb)
             if not pdbs.disruptions_allowed(pdb):
                 self.waits(self._explain(pdb))
             elif not self.wait:
-                self.waits(Wait("BudgetTurn", f"other pods are using the disruptions that PDB {pdb.key} allows"))
+                self.waits(Wait(Code.BudgetTurn, f"other pods are using the disruptions that PDB {pdb.key} allows"))
             await self.changed.wait(_pause_until(self._probe_at(), EXPLAIN_SECONDS))
 
     def _explain(self, pdb: PodDisruptionBudget) -> Wait:
@@ -365,15 +365,15 @@ class PodEviction:
             with self._noting_delay("deletion"):
                 await self._client.delete(PODS, pod.name, pod.namespace, uid=pod.uid, **self._delete_options())
         except ApiError as error:
-            raise StuckError(Wait("Failed", str(error))) from error
+            raise StuckError(Wait(Code.Failed, str(error))) from error
         self._report("terminating", pod.key, "Deleted")
 
     @contextmanager
     def _noting_delay(self, what: str) -> Iterator[None]:
         def note() -> None:
-            if not (self.wait and self.wait.code == "ServerError"):  # which says more: it names a dead webhook
+            if not (self.wait and self.wait.code == Code.ServerError):  # which says more: it names a dead webhook
                 message = f"the API server has not answered its {what} yet; an admission webhook may be slow"
-                self.waits(Wait("SlowWrite", message))
+                self.waits(Wait(Code.SlowWrite, message))
 
         timer = asyncio.get_running_loop().call_later(SLOW_SECONDS, note)
         try:
@@ -388,13 +388,13 @@ class PodEviction:
         return result
 
     async def _leave_to_namespace(self) -> None:
-        self.waits(Wait("NamespaceTerminating", "its namespace is being deleted, which will remove it"))
+        self.waits(Wait(Code.NamespaceTerminating, "its namespace is being deleted, which will remove it"))
         while self._config.dry_run == "none" and not (self.gone or self.pod.terminating):
             await self.changed.wait()
 
     async def _back_off(self, outcome: Outcome, error: VacateError, backoff: Backoff) -> None:
-        busy = Wait("ServerBusy", "the API server is shedding load", "Try again when it is less busy")
-        self.waits(wait := busy if outcome == "shed" else Wait("ServerError", str(error)))
+        busy = Wait(Code.ServerBusy, "the API server is shedding load", "Try again when it is less busy")
+        self.waits(wait := busy if outcome == "shed" else Wait(Code.ServerError, str(error)))
         try:
             await asyncio.sleep(backoff.after(error))
         except ApiError:  # it answers, but never for this pod: the others go on
@@ -415,12 +415,12 @@ class PodEviction:
             wait = pdbs.overlapping(self._context.pdbs_of(self.pod))
         elif outcome != "budget":
             fix = "" if retriable else f"Use {config.spell('retry_denied')} to wait"
-            wait = Wait("Denied", str(error).rstrip("."), fix)
+            wait = Wait(Code.Denied, str(error).rstrip("."), fix)
         elif pdb and not pdbs.disruptions_allowed(pdb):
             wait = self._explain(pdb)
         else:
             cause = error.causes.get("DisruptionBudget") if isinstance(error, ApiError) else None
-            wait = on_dead_node(Wait("BudgetExhausted", cause or str(error)), self._context.node, config.spell)
+            wait = on_dead_node(Wait(Code.BudgetExhausted, cause or str(error)), self._context.node, config.spell)
         retry = retriable and (config.eviction_retries is None or self._refusals <= config.eviction_retries)
         if not (retry or self._delete_at < math.inf or self.pod.namespace in self._context.unprotected):
             raise StuckError(wait)
@@ -440,7 +440,7 @@ class PodEviction:
             return ""
         if self.pod.namespace in self._context.unprotected:
             return f"its namespace is not protected, and {self.wait.message}"
-        if time.monotonic() >= self._delete_at:
+        if monotonic() >= self._delete_at:
             return f"not evicted within {format_duration(self._config.delete_after or 0)}: {self.wait.message}"
         return ""
 
@@ -461,5 +461,5 @@ class PodEviction:
 
 def _pause_until(moment: float, at_most: float) -> float:
     """A pause of `at_most` seconds, cut short if `moment` comes during it."""
-    left = moment - time.monotonic()
+    left = moment - monotonic()
     return min(at_most, left) if left > 0 else at_most

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
-from vacate.drain.events import Wait
 from vacate.text import counted, name_some
+from vacate.waits import Wait
 
 State = Literal["stuck", "waiting", "leaving", "gone", "staying"]  # what needs attention comes first
 _ORDER = get_args(State)

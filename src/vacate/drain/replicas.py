@@ -2,18 +2,17 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
 from vacate.api.keys import SURGED
+from vacate.clock import monotonic, utcnow
 from vacate.drain import last_ready
-from vacate.drain.events import Wait
 from vacate.drain.pdbs import is_stale, sync_failure
 from vacate.drain.waits import nomination_wait
 from vacate.drain.workloads import WorkloadId, workload_of
-from vacate.durations import format_duration, utcnow
+from vacate.durations import format_duration
 from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
@@ -21,6 +20,7 @@ from vacate.kube.kinds import WORKLOADS
 from vacate.kube.objects import Pod, PodDisruptionBudget, Workload, find_condition, namespace_of
 from vacate.tasks import Wakeup
 from vacate.text import name_some
+from vacate.waits import Code, Wait
 
 _REREAD_SECONDS = 3.0
 
@@ -36,9 +36,9 @@ class Replicas:
         self.wanted: int | None = None  # None: not read yet, or it cannot be
         self._read_at, self._reading = -math.inf, asyncio.Lock()
         # By UID and `ready_since`: when it became Ready, on our clock. The kubelet's is used only for the past.
-        now, monotonic = utcnow(), time.monotonic()
+        now, moment = utcnow(), monotonic()
         self._ready_at: dict[tuple[str, datetime | None], float] = {
-            (pod.uid, pod.ready_since): monotonic - max(0, (now - pod.ready_since).total_seconds())
+            (pod.uid, pod.ready_since): moment - max(0, (now - pod.ready_since).total_seconds())
             for pod in self.all()
             if pod.ready_since
         }
@@ -59,7 +59,7 @@ class Replicas:
         """Ready for its workload's `minReadySeconds`, once `read_owner` has learned them."""
         if not (pod.ready and self._min_ready_seconds):
             return pod.ready
-        now = time.monotonic()
+        now = monotonic()
         return now >= self._ready_at.setdefault((pod.uid, pod.ready_since), now) + self._min_ready_seconds
 
     @property
@@ -96,11 +96,11 @@ class Replicas:
         workload = self.workload
         kind = WORKLOADS.get((workload.api_version, workload.kind))
         async with self._reading:
-            if kind and time.monotonic() >= self._read_at + _REREAD_SECONDS:
+            if kind and monotonic() >= self._read_at + _REREAD_SECONDS:
                 with suppress(MissingPermissionError):
                     self._owner = owner = await self._client.find(kind, workload.name, workload.namespace)
                     self.wanted = owner.spec.replicas if owner and not owner.terminating else 0
-                self._read_at = time.monotonic()
+                self._read_at = monotonic()
 
     def has_none_to_spare(self, pod: Pod, pdb: PodDisruptionBudget) -> bool:
         """Whether the PDB demands every pod that it covers when the workload is at its size.
@@ -114,7 +114,7 @@ class Replicas:
         size = len(self.others(pod)) + 1 if self.wanted is None else self.wanted
         return size + foreign <= pdb.status.desired_healthy
 
-    def replacement_wait(self, pod: Pod, older: Collection[str], code: str) -> Wait | None:
+    def replacement_wait(self, pod: Pod, older: Collection[str], code: Code) -> Wait | None:
         """Why the pod has no replacement yet. `older` are the UIDs that cannot be it."""
         others = self.others(pod)
         new = [item for item in others if item.uid not in older and self._replaces.get(item.uid, pod.uid) == pod.uid]
@@ -140,10 +140,12 @@ class Replicas:
         if others := self.others(pod):
             return last_ready.unready_siblings_wait(f"{prefix}: ", others, away)
         if stopping := name_some(item.name for item in self.all() if item.terminating and item.uid != pod.uid):
-            return Wait("LastReady", f"{prefix}: {stopping} still stopping, and not replaced yet", "Check those pods")
-        return self._creation_wait("LastReady", f"{prefix}, which ")
+            return Wait(
+                Code.LastReady, f"{prefix}: {stopping} still stopping, and not replaced yet", "Check those pods"
+            )
+        return self._creation_wait(Code.LastReady, f"{prefix}, which ")
 
-    def _creation_wait(self, code: str, subject: str) -> Wait:
+    def _creation_wait(self, code: Code, subject: str) -> Wait:
         if failure := self._owner and find_condition(self._owner.status.conditions, "ReplicaFailure"):
             return Wait(code, f"{subject}cannot create a replacement: {failure.message}", "Check the quota")
         return Wait(code, f"{subject}has not created a replacement yet", "Check its controller")

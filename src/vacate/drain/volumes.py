@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 
 from vacate.drain.context import Engine
-from vacate.drain.events import Wait
 from vacate.kube.kinds import VOLUME_CLAIMS
 from vacate.kube.objects import Pod, VolumeAttachment
-from vacate.tasks import Wakeup, gather
+from vacate.tasks import gather, until
 from vacate.text import name_some
+from vacate.waits import Code, Wait
 
 
 def _node_of(attachment: VolumeAttachment) -> str:
@@ -23,16 +23,15 @@ async def until_detached(engine: Engine, node: str, staying: Iterable[Pod], wait
         for name in pod.claims
     )
     in_use = {claim.spec.volume_name for claim in claims if claim}
-    changed = Wakeup()
+
+    def detached() -> bool:
+        if attachments.error:
+            raise attachments.error
+        volumes = {item.spec.source.persistent_volume_name for item in attachments.by(_node_of, node)} - in_use - {""}
+        if volumes:
+            fix = "Check the VolumeAttachments and their CSI driver"
+            waits(Wait(Code.VolumesAttached, f"volumes are still attached: {name_some(volumes)}", fix))
+        return not volumes
+
     async with engine.informers.attachments() as attachments:
-        with attachments.listen(changed.set, changed.set):
-            while (
-                volumes := {item.spec.source.persistent_volume_name for item in attachments.by(_node_of, node)}
-                - in_use
-                - {""}
-            ):
-                if attachments.error:
-                    raise attachments.error
-                fix = "Check the VolumeAttachments and their CSI driver"
-                waits(Wait("VolumesAttached", f"volumes are still attached: {name_some(volumes)}", fix))
-                await changed.wait()
+        await until(detached, attachments)

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from vacate.drain.config import Spell
-from vacate.drain.events import Wait
 from vacate.durations import format_duration
 from vacate.kube.objects import Node, Pod
 from vacate.text import name_some
+from vacate.waits import Code, Wait
 
 OVERDUE_AFTER = timedelta(seconds=5)  # a kubelet needs a moment after the grace period to kill and report
 
@@ -23,19 +23,19 @@ def why_still_there(pod: Pod, node: Node | None, now: datetime, spell: Spell) ->
     leave, at_once = spell("skip_wait_for_delete_timeout"), spell("grace_period", 0)
     if due and not grace and pod.metadata.finalizers:
         return Wait(
-            "Finalizer",
+            Code.Finalizer,
             f"held by finalizer {name_some(pod.metadata.finalizers)}",
             f"Check the controller that owns it, or use {leave} to leave the pod",
         )
     way_out = f"Use {leave} to leave the pod, or {at_once} if it surely is not running"
     if node and node.unreachable:
         message = f"the kubelet on {node.name} is unreachable and cannot stop it"
-        return Wait("NodeUnreachable", message, dead_node_fix(spell))
+        return Wait(Code.NodeUnreachable, message, dead_node_fix(spell))
     if is_overdue(pod, now):
-        return Wait("Overdue", "its grace period is over, but the kubelet has not confirmed its end", way_out)
+        return Wait(Code.Overdue, "its grace period is over, but the kubelet has not confirmed its end", way_out)
     seconds = grace if due else pod.spec.termination_grace_period_seconds
     message = f"stopping, within a grace period of {format_duration(seconds)}" if seconds else "stopping"
-    return Wait("Stopping", message, f"Allow more time, or shorten it with {spell('grace_period')}")
+    return Wait(Code.Stopping, message, f"Allow more time, or shorten it with {spell('grace_period')}")
 
 
 def dead_node_fix(spell: Spell) -> str:
@@ -56,7 +56,7 @@ def on_dead_node(wait: Wait, node: Node | None, spell: Spell) -> Wait:
     )
 
 
-def nomination_wait(code: str, lead: str, pods: Iterable[Pod]) -> Wait | None:
+def nomination_wait(code: Code, lead: str, pods: Iterable[Pod]) -> Wait | None:
     """For the first of these pods that waits for a preemption. The scheduler can fail to try such a pod again."""
     if pod := min((pod for pod in pods if pod.nominated), key=lambda pod: pod.name, default=None):
         fix = f"If it stays Pending once they have gone, delete {pod.name}, so that its controller creates another"

@@ -4,7 +4,6 @@ import asyncio
 import builtins
 import math
 import random
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
@@ -13,6 +12,8 @@ from typing import Any, Self, TypeVar
 import aiohttp
 import msgspec
 
+from vacate.backoff import Backoff
+from vacate.clock import monotonic
 from vacate.errors import ApiError, ForbiddenError, NotFoundError, UnreachableError, VacateError
 from vacate.kube.kinds import Kind, T, unreadable
 from vacate.kube.kubeconfig import ConnectOptions, load_endpoint
@@ -38,22 +39,6 @@ class WatchEvent(msgspec.Struct):
     object: msgspec.Raw
 
 
-class Backoff:
-    """Growing pauses with jitter, for as long as a failure is still worth retrying."""
-
-    def __init__(self, retry_timeout: float) -> None:
-        self._retry_timeout, self._give_up, self._pause = retry_timeout, 0.0, 0.05
-
-    def after(self, error: VacateError) -> float:
-        """Return the seconds to pause, or raise the error once the retry timeout has passed."""
-        self._give_up = self._give_up or time.monotonic() + self._retry_timeout
-        if time.monotonic() >= self._give_up:
-            raise error
-        self._pause = min(self._pause * 2, 2)
-        asked = error.retry_after if isinstance(error, ApiError) else None
-        return max(min(asked or 0, 30), self._pause * random.uniform(0.7, 1.3))
-
-
 class WarmUp:
     """The moments after an outage. The clients of a process share one, as an idle client does not notice an outage."""
 
@@ -65,8 +50,8 @@ class WarmUp:
 
     def note_answer(self) -> bool:
         """Return whether the server may still be starting. The first answer after an outage starts the clock."""
-        self._over_at = min(self._over_at, time.monotonic() + _WARM_UP_SECONDS)
-        return time.monotonic() < self._over_at
+        self._over_at = min(self._over_at, monotonic() + _WARM_UP_SECONDS)
+        return monotonic() < self._over_at
 
 
 class Client:
@@ -139,7 +124,7 @@ class Client:
     ) -> R:
         async with self._eviction_slots if path.endswith("/eviction") else self._slots:
             # Load shedding is about the client as a whole, so every request honours it.
-            while (quiet := self._quiet_until - time.monotonic()) > 0:
+            while (quiet := self._quiet_until - monotonic()) > 0:
                 await asyncio.sleep(quiet + random.uniform(0, 0.2))
             if method != "GET":
                 self.before_write()
@@ -148,7 +133,7 @@ class Client:
                     reply = await read(response)
             except ApiError as error:
                 if is_load_shedding(error):
-                    self._quiet_until = time.monotonic() + min(error.retry_after or 1, 30)
+                    self._quiet_until = monotonic() + min(error.retry_after or 1, 30)
                 elif error.code < 500:
                     self._answered()
                 raise

@@ -4,10 +4,10 @@ import asyncio
 import base64
 import math
 import ssl
-import time
 from typing import NamedTuple
 from urllib.parse import quote
 
+from vacate.clock import unix_time
 from vacate.errors import ConfigError
 from vacate.files import read_bytes, read_text
 from vacate.kube.kubeconfig import Endpoint, UserEntry, decode_data
@@ -35,7 +35,7 @@ class Credentials:
 
     async def current(self) -> Proof:
         seen, earlier_failure = self._proof, self._failure
-        if seen and time.time() < self._expires:
+        if seen and unix_time() < self._expires:
             return seen
         async with self._renewal:
             # Requests that queued behind a run share its outcome, good or bad.
@@ -73,7 +73,7 @@ class Credentials:
         if not self._cluster.server.startswith("https:"):
             self._expires = math.inf
             return Proof(_checked(headers), None)  # credentials never travel in the clear
-        token, identity, expires = _token(user), _identity(user), time.time() + REREAD_SECONDS
+        token, identity, expires = _token(user), _identity(user), unix_time() + REREAD_SECONDS
         if user.exec and not (token or identity or user.username):
             from vacate.kube.exec_plugin import run_plugin
 

@@ -1,15 +1,16 @@
 """A local copy of some objects, kept current by list-and-watch."""
 
 import asyncio
-import time
 from collections.abc import Callable, Hashable, Iterator, ValuesView
 from contextlib import aclosing, contextmanager
 from typing import Generic, Self
 
 import msgspec
 
+from vacate.backoff import Backoff
+from vacate.clock import monotonic, unix_time
 from vacate.errors import ApiError, ForbiddenError, MissingPermissionError, VacateError
-from vacate.kube.client import Backoff, Client
+from vacate.kube.client import Client
 from vacate.kube.kinds import Kind, T
 from vacate.kube.objects import Object
 from vacate.kube.replies import is_retriable
@@ -51,7 +52,7 @@ class Informer(Generic[T]):
         # While no watch is open, the Unix time of the last word from the server. Then `on_gap` gets the whole span.
         self.lost_at: float | None = None
         self.on_gap: Callable[[float, float], None] = lambda start, end: None
-        self._heard_at = time.time()
+        self._heard_at = unix_time()
 
     async def __aenter__(self) -> Self:
         await self._list()
@@ -82,7 +83,7 @@ class Informer(Generic[T]):
     @property
     def watching(self) -> bool:
         """False while it polls, and so may be a second behind."""
-        return self._may_list and time.monotonic() >= self._poll_until
+        return self._may_list and monotonic() >= self._poll_until
 
     @contextmanager
     def listen(
@@ -96,9 +97,13 @@ class Informer(Generic[T]):
         finally:
             self._listeners.remove(entry)
 
+    def has_seen(self, written: T) -> bool:
+        """Whether the watch has got as far as this write, and so has shown every write before it."""
+        return not _older(self._version, written.metadata.resource_version)
+
     def put(self, written: T) -> None:
         """Take in the reply to our own write, unless the watch has already got that far."""
-        if _older(self._version, written.metadata.resource_version):
+        if not self.has_seen(written):
             self._update(written)
             if self._written is not None:
                 self._written[written.key] = self._objects[written.key]
@@ -110,7 +115,7 @@ class Informer(Generic[T]):
         finally:
             self._written = None
         # A list that the server made before one of our writes must not take that write back.
-        listed |= {key: item for key, item in written.items() if _older(self._version, item.metadata.resource_version)}
+        listed |= {key: item for key, item in written.items() if not self.has_seen(item)}
         changes = [change for key in self._objects.keys() - listed for change in self._store(key, None)]
         changes += [change for key, item in listed.items() for change in self._store(key, item)]
         self.error = None
@@ -118,7 +123,7 @@ class Informer(Generic[T]):
         self._announce(changes)
 
     def _end_gap(self) -> None:
-        self._heard_at = time.time()
+        self._heard_at = unix_time()
         if self.lost_at:
             self.on_gap(self.lost_at, self._heard_at)
             self.lost_at = None
@@ -158,13 +163,13 @@ class Informer(Generic[T]):
         """Watch for as long as that works. Return when a new list is needed."""
         backoff = Backoff(self._client.retry_timeout)
         while True:
-            started, version = time.monotonic(), self._version
+            started, version = monotonic(), self._version
             try:
                 await self._watch_once()
-                pause = 0.0 if time.monotonic() - started > 0.5 else 0.1  # never spin on watches cut short
+                pause = 0.0 if monotonic() - started > 0.5 else 0.1  # never spin on watches cut short
                 backoff = Backoff(self._client.retry_timeout)
             except ForbiddenError:  # if it is the credentials, the list will say so
-                self._poll_until = time.monotonic() + _WATCH_AGAIN_SECONDS
+                self._poll_until = monotonic() + _WATCH_AGAIN_SECONDS
                 return
             except VacateError as error:
                 if isinstance(error, ApiError) and (error.code == 410 or "ResourceVersionTooLarge" in error.causes):
@@ -172,7 +177,7 @@ class Informer(Generic[T]):
                     return
                 if not is_retriable(error):
                     raise
-                if time.monotonic() - started >= self._client.watch_seconds:
+                if monotonic() - started >= self._client.watch_seconds:
                     return  # it went silent, and the next may too: a list gets through where a stream does not
                 if self._version != version:
                     backoff = Backoff(self._client.retry_timeout)
@@ -189,7 +194,7 @@ class Informer(Generic[T]):
         try:
             async with aclosing(events):
                 async for event in events:
-                    self._heard_at = time.time()
+                    self._heard_at = unix_time()
                     if event.type == "BOOKMARK":
                         self._version = msgspec.json.decode(event.object, type=Object).metadata.resource_version
                         continue

@@ -64,7 +64,6 @@ PRIORITY_CLASSES = Kind("scheduling.k8s.io/v1", "priorityclasses", objects.Objec
 CSI_NODES = Kind("storage.k8s.io/v1", "csinodes", objects.CsiNode)
 VOLUME_ATTACHMENTS = Kind("storage.k8s.io/v1", "volumeattachments", objects.VolumeAttachment)
 PDBS = Kind("policy/v1", "poddisruptionbudgets", objects.PodDisruptionBudget)
-BETA_PDBS = Kind("policy/v1beta1", "poddisruptionbudgets", objects.PodDisruptionBudget)  # before Kubernetes 1.21
 DEPLOYMENTS = Kind("apps/v1", "deployments", objects.Workload)
 REPLICA_SETS = Kind("apps/v1", "replicasets", objects.Workload)
 STATEFUL_SETS = Kind("apps/v1", "statefulsets", objects.Workload)

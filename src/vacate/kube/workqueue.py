@@ -9,6 +9,7 @@ from typing import Generic, NoReturn, TypeVar
 
 from prometheus_client import Counter
 
+from vacate.backoff import backoff_seconds
 from vacate.errors import VacateError
 from vacate.kube.replies import is_conflict
 from vacate.tasks import Wakeup, task_group
@@ -17,15 +18,10 @@ K = TypeVar("K", bound=Hashable)
 
 log = logging.getLogger("vacate.reconcile")
 ERRORS = Counter("vacate_reconcile_errors", "Reconciliations that failed, by work queue.", ["queue"])
-_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.1, 15.0
 
 
 class TerminalError(VacateError):
     """Trying again would not help. The key is reconciled next when something enqueues it."""
-
-
-def backoff_seconds(failures: int) -> float:
-    return min(_FIRST_BACKOFF_SECONDS * 2.0 ** min(failures - 1, 16), _LONGEST_BACKOFF_SECONDS)
 
 
 class WorkQueue(Generic[K]):

@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 
 from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.api.pool import POOLS, MaintenancePool
-from vacate.drain.informers import pdb_informer
+from vacate.clock import utcnow
+from vacate.drain.config import DrainConfig
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
-from vacate.kube.kinds import NODES, PODS
-from vacate.kube.objects import Node, Pod, PodDisruptionBudget
+from vacate.kube.kinds import NODES, PDBS, PODS
+from vacate.kube.objects import Node, Pod, PodDisruptionBudget, namespace_of, node_of
 from vacate.kube.recorder import Recorder
 from vacate.maintenance.pools import Pool
 from vacate.maintenance.settings import Settings
+from vacate.planning.preflight import Blocker, preflight
 from vacate.tasks import Wakeup, task_group
 
 
@@ -43,6 +45,10 @@ class Cache:
     supplied: dict[str, tuple[Pool, ...]] = field(default_factory=dict)
     admission_due: Wakeup = field(default_factory=Wakeup)
 
+    def preflight(self, node: str, config: DrainConfig) -> Blocker | None:
+        pods = self.pods.by(node_of, node)
+        return preflight(pods, lambda namespace: self.pdbs.by(namespace_of, namespace), config, utcnow())
+
     def supply_pools(self, rule: str, pools: Sequence[Pool] | None) -> None:
         """Set the pools for a rule's requests that carry OWN_POOLS. With None, those requests wait."""
         if pools is None:
@@ -60,7 +66,7 @@ async def open_cache(client: Client, replica: Replica, settings: Settings, names
         async with task_group() as group:
             nodes = group.create_task(enter(Informer(client, NODES)))
             pods = group.create_task(enter(Informer(client, PODS)))
-            pdbs = group.create_task(enter(pdb_informer(client)))
+            pdbs = group.create_task(enter(Informer(client, PDBS)))
             maintenances = group.create_task(enter(Informer(client, MAINTENANCES)))
             pools = group.create_task(enter(Informer(client, POOLS)))
         yield Cache(

@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 from vacate.api.maintenance import Maintenance, node_name_of
-from vacate.durations import timestamp, utcnow
+from vacate.clock import utcnow
+from vacate.durations import timestamp
 from vacate.errors import NotFoundError
 from vacate.kube.client import STRATEGIC
 from vacate.kube.kinds import NODES

@@ -4,9 +4,7 @@
 the flag is cleared when the last has lifted its own suspension.
 """
 
-import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -18,7 +16,7 @@ from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.objects import Slim
 from vacate.kube.writes import Patch, create_or_get, update
-from vacate.tasks import Wakeup
+from vacate.tasks import until
 
 # Who may suspend, besides a person by name and a rule as `rule/NAME`.
 TEMPLATE = "the rule's template"
@@ -62,16 +60,12 @@ async def create(
 
 
 async def _wait_until_gone(client: Client, item: Maintenance, seconds: float) -> Maintenance | None:
-    changed = Wakeup()
     async with Informer(client, MAINTENANCES, name=item.name) as informer:
 
         def remaining() -> Maintenance | None:
             return next((found for found in informer.values() if found.uid == item.uid), None)
 
-        with informer.listen(changed.set), suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while remaining():
-                    await changed.wait()
+        await until(lambda: not remaining(), informer, within=seconds)
         return remaining()
 
 

@@ -1,20 +1,21 @@
 """When a node is back after work on its machine, and the wait for that."""
 
-import math
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AsyncExitStack
 
 import msgspec
 
+from vacate.backoff import Backoff
 from vacate.errors import MissingPermissionError, VacateError
-from vacate.kube.client import Backoff, Client
+from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import DAEMON_SETS, LEASES
 from vacate.kube.objects import Lease, Node, Pod, Workload, node_of
 from vacate.nodes.cordon import read_node
-from vacate.nodes.rules import OUT_OF_SERVICE, Reason, has_network
+from vacate.nodes.rules import OUT_OF_SERVICE, has_network
 from vacate.tasks import Wakeup
 from vacate.text import name_some
+from vacate.waits import Code, Wait
 
 LEASE_NAMESPACE = "kube-node-lease"
 # The exit statuses of a command that its own reboot cut short: ssh's lost connection, SIGTERM and SIGKILL.
@@ -23,7 +24,7 @@ _DAEMON_SET_SECONDS = 5.0  # how often one that is waited for is read again
 
 _AS_IF_DEAD = ", as a dead node does for about 50 s"
 
-OnReason = Callable[[Reason], None]
+OnWait = Callable[[Wait], None]
 
 
 class Before(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,20 +52,20 @@ def has_rebooted(node: Node, boot_id: str) -> bool:
     return node.boot_id not in ("", boot_id)
 
 
-def why_not_back(node: Node | None, before: Before, *, heard: bool, unready: Collection[str] = ()) -> Reason | None:
+def why_not_back(node: Node | None, before: Before, *, heard: bool, unready: Collection[str] = ()) -> Wait | None:
     """`heard`: its kubelet has been heard from since the work ended. `unready`: the DaemonSets that it still lacks."""
     if node is None:
-        return Reason("NodeGone", "its Node object is gone")
+        return Wait(Code.NodeGone, "its Node object is gone")
     if before.expect_reboot and not has_rebooted(node, before.boot_id):
-        return Reason("NotRebooted", "it has not rebooted")
+        return Wait(Code.NotRebooted, "it has not rebooted")
     if not node.ready:
-        return Reason("NotReady", "it is not Ready")
+        return Wait(Code.NotReady, "it is not Ready")
     if not has_network(node):
-        return Reason("NetworkUnavailable", "its condition NetworkUnavailable is true")
+        return Wait(Code.NetworkUnavailable, "its condition NetworkUnavailable is true")
     if not heard:  # a dead node reads Ready for about 50 s
-        return Reason("NoHeartbeat", "its kubelet has not sent a heartbeat since the work ended")
+        return Wait(Code.NoHeartbeat, "its kubelet has not sent a heartbeat since the work ended")
     if unready:
-        return Reason("DaemonSetNotReady", f"it has no Ready pod of DaemonSet {name_some(unready)}")
+        return Wait(Code.DaemonSetNotReady, f"it has no Ready pod of DaemonSet {name_some(unready)}")
     return None
 
 
@@ -87,11 +88,11 @@ async def wait_until_back(
     pods: Informer[Pod],
     name: str,
     before: Before,
-    on_wait: OnReason,
-    on_warning: OnReason,
+    on_wait: OnWait,
+    on_warning: OnWait,
 ) -> Node:
     """Call this once the work has ended. It waits until it is cancelled: an API error is one more reason to wait."""
-    changed, backoff = Wakeup(), Backoff(math.inf)
+    changed, backoff = Wakeup(), Backoff()
     if said := why_not_back(nodes.get(name), before, heard=True):
         on_wait(said)
     watch = _Watch(client, nodes, pods, name, before)
@@ -116,13 +117,13 @@ async def wait_until_back(
                 node, reason = await watch.check()
                 pause = _DAEMON_SET_SECONDS
             except VacateError as error:
-                node, reason, pause = None, Reason("ApiError", str(error)), backoff.after(error)
+                node, reason, pause = None, Wait(Code.ApiError, str(error)), backoff.after(error)
             if reason and reason != said:
                 on_wait(said := reason)
             elif node and not reason:
                 if watch.lacks_lease:
                     message = f"node {name} has no Lease, so it counts as back because it reads Ready{_AS_IF_DEAD}"
-                    on_warning(Reason("NoLease", message))
+                    on_warning(Wait(Code.NoLease, message))
                 return node
             await changed.wait(pause)
 
@@ -140,7 +141,7 @@ class _Watch:
         self._heartbeats = 0
         self._restarted_at: int | None = None  # the count of heartbeats when a new boot ID or Node was seen
 
-    async def follow_lease(self, stack: AsyncExitStack, changed: Wakeup, on_warning: OnReason) -> None:
+    async def follow_lease(self, stack: AsyncExitStack, changed: Wakeup, on_warning: OnWait) -> None:
         try:
             leases = await stack.enter_async_context(Informer(self._client, LEASES, LEASE_NAMESPACE, name=self._name))
         except MissingPermissionError:
@@ -148,7 +149,7 @@ class _Watch:
                 f"cannot read the Lease of node {self._name}, so it counts as back once it reads Ready{_AS_IF_DEAD}. "
                 f"Ask for the RBAC permissions get, list and watch on leases in {LEASE_NAMESPACE}"
             )
-            on_warning(Reason("LeaseForbidden", message))
+            on_warning(Wait(Code.LeaseForbidden, message))
             return
 
         def on_lease(old: Lease | None, new: Lease | None) -> None:
@@ -159,7 +160,7 @@ class _Watch:
         stack.enter_context(leases.listen(on_lease, changed.set))
         self._leases, self._has_lease = leases, len(leases) > 0
 
-    async def check(self) -> tuple[Node | None, Reason | None]:
+    async def check(self) -> tuple[Node | None, Wait | None]:
         for informer in (self._nodes, self._pods, self._leases):
             if informer is not None and informer.error:
                 raise informer.error
@@ -170,7 +171,7 @@ class _Watch:
         node, pods = await read_node(self._client, self._name)
         return node, await self._why_not_back(node, pods, heartbeats)
 
-    async def _why_not_back(self, node: Node | None, pods: list[Pod], heartbeats: int) -> Reason | None:
+    async def _why_not_back(self, node: Node | None, pods: list[Pod], heartbeats: int) -> Wait | None:
         """`heartbeats` were counted before the node and its pods were read."""
         first = self._first
         restarted = node is not None and (not first or node.uid != first.uid or has_rebooted(node, first.boot_id))

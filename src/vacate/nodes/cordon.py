@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Sequence
 
 import msgspec
 
-from vacate.durations import timestamp, utcnow
+from vacate.clock import utcnow
+from vacate.durations import timestamp
 from vacate.errors import ConfigError, NotFoundError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.kinds import NODES, PODS

@@ -5,13 +5,13 @@ It is an annotation and not a Lease, because whoever may drain a node may patch 
 
 import asyncio
 import secrets
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import msgspec
 
 from vacate.api.keys import WORKING
+from vacate.clock import monotonic
 from vacate.durations import format_duration
 from vacate.errors import VacateError
 from vacate.kube.client import Client
@@ -19,8 +19,8 @@ from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node
 from vacate.kube.writes import Patch, update
-from vacate.nodes.rules import Reason
 from vacate.tasks import stop
+from vacate.waits import Code, Wait
 
 EXPIRY_SECONDS = 25.0
 _LONGEST_EXPIRY = 30.0
@@ -76,7 +76,7 @@ class NodeLock:
 
     async def acquire(
         self,
-        on_wait: Callable[[Reason], None],
+        on_wait: Callable[[Wait], None],
         on_renewal: Callable[[], None] = lambda: None,
         explain: Callable[[str, Awaitable[Node]], Awaitable[Node]] = lambda _, request: request,
     ) -> Node:
@@ -94,11 +94,11 @@ class NodeLock:
             adopted = claim is not None and self._adopt and claim.holder == self._claim.holder
             return self._write() if expired or adopted else self._renew(node)
 
-        started, pause = time.monotonic(), 0.0
+        started, pause = monotonic(), 0.0
         while True:
             node = await explain(self.node, self._read(expected=""))
             # Only time in which the API server answered counts: during an outage the owner could not renew.
-            silence += min(time.monotonic() - started, 2 * pause)
+            silence += min(monotonic() - started, 2 * pause)
             node = await explain(self.node, update(self._client, NODES, node, take, informer=self._informer))
             if (claim := claim_on(node, self._key)) is None or claim.run == self._claim.run:
                 break
@@ -107,9 +107,9 @@ class NodeLock:
                     on_renewal()
                 if not seen or seen.holder != claim.holder:
                     expiry = f"it is taken over after {format_duration(claim.seconds)} without a sign of life"
-                    on_wait(Reason("NodeLocked", f"{claim.holder} is working on node {self.node}; {expiry}"))
+                    on_wait(Wait(Code.NodeLocked, f"{claim.holder} is working on node {self.node}; {expiry}"))
                 seen, silence = claim, 0.0
-            started, pause = time.monotonic(), max(0.05, claim.seconds / 50)
+            started, pause = monotonic(), max(0.05, claim.seconds / 50)
             await asyncio.sleep(pause)
         self._renewer = self._renewer or asyncio.create_task(self._keep_renewing(), name=f"lock on {self.node}")
         return node

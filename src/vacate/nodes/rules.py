@@ -2,11 +2,10 @@
 
 from collections.abc import Container, Iterable
 
-import msgspec
-
 from vacate.kube.objects import Node, Taint, find_condition
 from vacate.nodes.record import own_labels
 from vacate.text import name_some
+from vacate.waits import Code, Wait
 
 OUT_OF_SERVICE = Taint("node.kubernetes.io/out-of-service", "nodeshutdown", "NoExecute")
 _REMOVAL_TAINTS = ("karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler", OUT_OF_SERVICE.key)
@@ -14,33 +13,28 @@ _QUORUM_ROLES = ("control-plane", "controlplane", "master", "etcd")
 _QUORUM_LABELS = frozenset(f"node-role.kubernetes.io/{role}" for role in _QUORUM_ROLES)
 
 
-class Reason(msgspec.Struct, frozen=True):
-    code: str
-    message: str
-
-
 def has_network(node: Node) -> bool:
     condition = find_condition(node.status.conditions, "NetworkUnavailable")
     return condition is None or condition.status != "True"
 
 
-def why_unhealthy(node: Node) -> Reason | None:
-    """Why the node is unavailable whether or not it is cordoned. The message follows "node a is"."""
-    if not node.ready:
-        return Reason("NotReady", "NotReady")
-    if not has_network(node):
-        return Reason("NetworkUnavailable", "without a network")
+def why_being_removed(node: Node) -> str:
+    """As in the next two, the answer follows "node a is", and is empty if it is not so."""
     if node.terminating:
-        return Reason("Deleting", "being deleted")
-    for taint in node.spec.taints:
-        if taint.key in _REMOVAL_TAINTS:
-            return Reason("TaintedForRemoval", f"tainted {taint.key}")
-    return None
+        return "being deleted"
+    return next((f"tainted {taint.key}" for taint in node.spec.taints if taint.key in _REMOVAL_TAINTS), "")
 
 
-def why_unavailable(node: Node) -> Reason | None:
+def why_unhealthy(node: Node) -> str:
+    """Why the node is unavailable whether or not it is cordoned."""
+    if not node.ready:
+        return "NotReady"
+    return why_being_removed(node) if has_network(node) else "without a network"
+
+
+def why_unavailable(node: Node) -> str:
     """Why the node counts against a `maxUnavailable`."""
-    return why_unhealthy(node) or (Reason("Cordoned", "cordoned") if node.cordoned else None)
+    return why_unhealthy(node) or ("cordoned" if node.cordoned else "")
 
 
 def is_quorum_member(node: Node) -> bool:
@@ -49,15 +43,15 @@ def is_quorum_member(node: Node) -> bool:
     return not _QUORUM_LABELS.isdisjoint(labels) or labels.get("kubernetes.io/role") in _QUORUM_ROLES
 
 
-def quorum_wait(node: Node, members: Iterable[Node], in_progress: Container[str]) -> Reason | None:
+def quorum_wait(node: Node, members: Iterable[Node], in_progress: Container[str]) -> Wait | None:
     """Why the node may not go now, given all the quorum members of its cluster."""
     if not is_quorum_member(node):
         return None
     others = [member for member in members if member.name != node.name]
     if busy := [member.name for member in others if member.name in in_progress]:
-        return Reason("QuorumBusy", f"control-plane and etcd nodes go one at a time; in progress: {name_some(busy)}")
+        return Wait(Code.QuorumBusy, f"control-plane and etcd nodes go one at a time; in progress: {name_some(busy)}")
     # One that is NotReady already takes nothing from the quorum, and may be the one that needs the work.
     if node.ready and (down := [member.name for member in others if not member.ready]):
         message = f"a control-plane or etcd node goes only while the others are Ready; NotReady: {name_some(down)}"
-        return Reason("QuorumNotReady", message)
+        return Wait(Code.QuorumNotReady, message)
     return None

@@ -10,11 +10,12 @@ from typing import Any
 
 import msgspec
 
+from vacate.backoff import Backoff
 from vacate.drain.config import DrainConfig
 from vacate.drain.eviction import Evictor, outcome_of
 from vacate.drain.filters import REFUSALS, Facts, classify
 from vacate.errors import ApiError, MissingPermissionError, NotFoundError, VacateError
-from vacate.kube.client import Backoff, Client
+from vacate.kube.client import Client
 from vacate.kube.kinds import PODS, WORKLOADS, unreadable
 from vacate.kube.objects import Owner, Pod
 from vacate.kube.replies import is_conflict, is_denial, is_load_shedding, is_retriable, is_webhook_failure

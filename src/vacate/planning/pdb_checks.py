@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from vacate.drain import pdbs
 from vacate.drain.config import DrainConfig
-from vacate.drain.events import Wait
 from vacate.drain.waits import on_dead_node
 from vacate.drain.workloads import WorkloadId
 from vacate.durations import format_duration
@@ -17,6 +16,7 @@ from vacate.planning.report import Finding, Severity
 from vacate.planning.simulation import Outcome
 from vacate.planning.subjects import nodes_of, operator_of, pdb_subject, pod_names
 from vacate.text import counted
+from vacate.waits import Code, Wait
 
 
 def overlap(eviction: Eviction, config: DrainConfig) -> PodFinding | None:
@@ -54,11 +54,11 @@ def pdb_findings(
             continue
         wait = _why(context, pdb, blocked, evictions)
         severity: Severity = "warning"
-        if wait.code == "BudgetPending":
+        if wait.code == Code.BudgetPending:
             note = "; until it is, the drain may not end"
         elif deleted := past_pdb(context.config):
             note = deleted
-        elif wait.code == "BudgetNeverAllows" and (
+        elif wait.code == Code.BudgetNeverAllows and (
             operator := operator_of(pdb, (eviction.pod for eviction in blocked))
         ):
             note = f"; the operator of {operator} may relax it once the node is cordoned; if not, the drain may not end"
@@ -95,10 +95,10 @@ def _why(
         allowed = counted(pdbs.disruptions_allowed(pdb), "disruption")
         lost = pod_names(eviction.pod for eviction in evictions if eviction.pdb == pdb.key and not eviction.recreated)
         message = f"PDB {pdb.key} runs out: it allows {allowed}, and nothing recreates {lost}"
-        return Wait("BudgetExhausted", message, "Start those pods elsewhere first, or relax the PDB")
+        return Wait(Code.BudgetExhausted, message, "Start those pods elsewhere first, or relax the PDB")
     unhealthy = [pod for pod in context.covered[pdb.key] if not (pod.healthy or pod.finished)]
     wait = pdbs.explain(pdb, unhealthy, config.spell)
-    if wait.code == "BudgetNeverAllows" and context.config.surge and not pdbs.sync_failure(pdb):
+    if wait.code == Code.BudgetNeverAllows and context.config.surge and not pdbs.sync_failure(pdb):
         wait = Wait(
             wait.code, f"{wait.message}, and {config.spell('surge')} does not help", "Relax the PDB, or add a replica"
         )

@@ -18,6 +18,7 @@ from vacate.planning.evictions import Context, Eviction
 from vacate.planning.report import Finding, Severity
 from vacate.planning.subjects import nodes_of, pod_names, subject_of
 from vacate.text import counted, name_some
+from vacate.waits import Code
 
 LONG_GRACE_SECONDS = 300
 _DEFAULT_GRACE_SECONDS = 30
@@ -142,7 +143,7 @@ def _stuck_terminating(
     node: Node, classified: Sequence[tuple[Pod, Verdict]], config: DrainConfig, now: datetime
 ) -> Iterator[tuple[Pod, PodFinding]]:
     for pod, _ in classified if config.grace_period and not config.skip_wait_for_delete_timeout > 0 else ():
-        if is_overdue(pod, now) and (wait := why_still_there(pod, node, now, config.spell)).code == "Overdue":
+        if is_overdue(pod, now) and (wait := why_still_there(pod, node, now, config.spell)).code == Code.Overdue:
             message = f"its pod is stuck Terminating, so the drain may not end: {wait.message}"
             yield pod, PodFinding(wait.code, "warning", message, wait.fix)
 

@@ -77,7 +77,7 @@ def assemble(nodes: Iterable[NodePlan], findings: Iterable[Finding]) -> Plan:
     for item in findings:
         concerned.setdefault((item.severity, item.code, item.object, item.message, item.fix), set()).update(item.nodes)
     merged = tuple(
-        Finding(code, severity, subject, message, fix, tuple(sorted(names)))
+        Finding(str(code), severity, subject, message, fix, tuple(sorted(names)))
         for (severity, code, subject, message, fix), names in sorted(concerned.items())
     )
     return Plan("blocked" if any(item.severity == "blocker" for item in merged) else "ok", tuple(nodes), merged)

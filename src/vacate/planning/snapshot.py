@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from vacate.clock import utcnow
 from vacate.drain.config import DrainConfig
 from vacate.drain.filters import daemon_set_of
 from vacate.drain.workloads import WorkloadId, is_deployment, workload_of
-from vacate.durations import utcnow
-from vacate.errors import MissingPermissionError, NotFoundError
+from vacate.errors import MissingPermissionError
 from vacate.kube import kinds
 from vacate.kube.client import Client
 from vacate.kube.kinds import Kind, T
@@ -139,10 +139,7 @@ class _Reader:
             return []
 
     async def pdbs(self) -> list[PodDisruptionBudget]:
-        try:
-            return await self._optional(kinds.PDBS, self._client.list(kinds.PDBS))
-        except NotFoundError:
-            return await self._optional(kinds.BETA_PDBS, self._client.list(kinds.BETA_PDBS))
+        return await self._optional(kinds.PDBS, self._client.list(kinds.PDBS))
 
     async def namespaces(self, pods: Iterable[Pod]) -> list[Object]:
         affinities = (scheduling.affinity for scheduling in {pod.spec.scheduling for pod in pods})

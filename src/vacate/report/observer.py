@@ -1,7 +1,5 @@
 """Watches pods while a drain or a roll runs, and makes its report."""
 
-import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -9,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
+from vacate.clock import utcnow
 from vacate.drain.events import Event
-from vacate.durations import utcnow
 from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
@@ -20,7 +18,7 @@ from vacate.report.model import Gap, Outcome, Report
 from vacate.report.nodes import NodeLog
 from vacate.report.workloads import ReadyCounts
 from vacate.roll.events import RollEvent
-from vacate.tasks import Wakeup, gather
+from vacate.tasks import gather, until
 
 if TYPE_CHECKING:
     from vacate.roll.fleet import Fleet
@@ -49,7 +47,6 @@ class Observer:
         self._nodes = NodeLog(rolling=command == "roll")
         self._counts: ReadyCounts | None = None
         self._pods: Informer[Pod] | None = None
-        self._changed = Wakeup()
         self._lost: list[tuple[float, float]] = []
         self._resumed = False
         self._started = utcnow()
@@ -105,7 +102,6 @@ class Observer:
             self._pods, self._counts, self._started = pods, counts, utcnow()
             counts.begin()
             stack.enter_context(pods.listen(counts.on_pod))
-            stack.enter_context(pods.listen(self._changed.set, self._changed.set))
             pods.on_gap = self._note_gap
             try:
                 yield
@@ -119,17 +115,20 @@ class Observer:
 
     async def wait_for_replacements(self, on_wait: Callable[[list[str]], None] = lambda names: None) -> None:
         """Go on watching while some are starting, for `WAIT_SECONDS` at most. `on_wait` is told of them once."""
-        deadline, told = time.monotonic() + WAIT_SECONDS, False
-        while self._counts and self._pods is not None and not self._pods.error and time.monotonic() < deadline:
+        told = False
+
+        def all_started() -> bool:
+            nonlocal told
+            if not self._counts or self._pods is None or self._pods.error:
+                return True
             uncordon = self._nodes.last_uncordon
             recent = uncordon is not None and utcnow() - uncordon < timedelta(seconds=_SCHEDULER_SECONDS)
-            if not (names := self._counts.starting(unschedulable_too=recent)):
-                return
-            if not told:
+            if (names := self._counts.starting(unschedulable_too=recent)) and not told:
                 on_wait(names)
                 told = True
-            await self._changed.wait(min(1, deadline - time.monotonic()))
-            await asyncio.sleep(0.02)  # on a busy cluster, not once for every pod
+            return not names
+
+        await until(all_started, every=0.05, within=WAIT_SECONDS)  # on a busy cluster, not once for every pod
 
     def report(self) -> Report:
         finished, outcome, message = self._ended or (utcnow(), "interrupted", "")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
 
+from vacate.clock import utcnow
 from vacate.drain.workloads import is_replaced, workload_of
-from vacate.durations import utcnow
 from vacate.kube.informer import Informer
 from vacate.kube.objects import Pod, node_of
 from vacate.report.model import Outage, Sample, WorkloadReport

@@ -7,16 +7,15 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from vacate import process
+from vacate.backoff import backoff_seconds
 from vacate.durations import format_duration
 from vacate.errors import ConfigError
 from vacate.kube.objects import Node
 from vacate.nodes.placeholders import environment, fill, placeholders
-from vacate.nodes.rules import Reason
 from vacate.roll.events import RollError
 from vacate.roll.options import Action
 from vacate.text import name_some
-
-_LONGEST_PAUSE = 10.0
+from vacate.waits import Code, Wait
 
 
 def command_for(command: Sequence[str], node: Node) -> list[str]:
@@ -71,12 +70,12 @@ async def run_action(action: Action, node: Node, timeout: float) -> None:
         raise RollError(f"its callback raised {error!r}") from error
 
 
-async def verify(command: Sequence[str], node: Node, on_wait: Callable[[Reason], None]) -> None:
+async def verify(command: Sequence[str], node: Node, on_wait: Callable[[Wait], None]) -> None:
     """Run the command until it exits with 0."""
-    on_wait(Reason("Verifying", "its --verify command has not finished"))
+    on_wait(Wait(Code.Verifying, "its --verify command has not finished"))
     last: deque[str] = deque(maxlen=1)
-    pause = 0.25
+    failures = 0
     while status := await run_command(command, node, 0, last.append):
         output = f": {last.pop()[:200]}" if last else ""
-        on_wait(Reason("VerifyFailed", f"its --verify command {process.describe_exit(status)}{output}"))
-        await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+        on_wait(Wait(Code.VerifyFailed, f"its --verify command {process.describe_exit(status)}{output}"))
+        await asyncio.sleep(backoff_seconds(failures := failures + 1, first=0.5, longest=10))

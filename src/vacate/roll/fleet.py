@@ -10,9 +10,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from vacate.api.keys import ROLL
+from vacate.clock import utcnow
 from vacate.drain.cordoning import explain_delay
 from vacate.drain.events import Event, Reporter
-from vacate.durations import format_duration, utcnow
+from vacate.durations import format_duration
 from vacate.errors import ConfigError, NotFoundError, UnreachableError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer

@@ -6,19 +6,19 @@ import random
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import TypeVar
 
 from msgspec.structs import replace
 
+from vacate.backoff import Backoff
+from vacate.clock import utcnow
 from vacate.drain.check import check_drained
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import Engine
 from vacate.drain.events import Event, Reporter
 from vacate.drain.operations import clean_up, drain_node
 from vacate.drain.progress import OnProgress
-from vacate.durations import format_duration, utcnow
+from vacate.durations import format_duration
 from vacate.errors import NotFoundError, VacateError
-from vacate.kube.client import Backoff
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node, Pod, node_of
@@ -26,16 +26,16 @@ from vacate.kube.replies import is_refusal
 from vacate.nodes.back import REBOOT_STATUSES, Before, ready_daemon_sets, wait_until_back
 from vacate.nodes.lock import NodeLock, working_on
 from vacate.nodes.record import hold_patch, is_held_by, release_patch
-from vacate.nodes.rules import Reason, is_quorum_member, quorum_wait
+from vacate.nodes.rules import is_quorum_member, quorum_wait
 from vacate.process import describe_exit
 from vacate.roll.command import run_action, run_command, verify
 from vacate.roll.events import RollError, RollEventType
 from vacate.roll.fleet import Fleet
 from vacate.roll.options import RollOptions
 from vacate.roll.state import command_digest, needs_command, state_of, with_taint
-from vacate.tasks import Wakeup
+from vacate.tasks import until
+from vacate.waits import Code, Wait
 
-T = TypeVar("T")
 _LAG_SECONDS = 3.0
 _MOST_DRAINS = 3
 
@@ -108,10 +108,8 @@ class NodeRoll:
         self._fleet.on_event(event)
 
     async def _deleted(self) -> bool:
-        with suppress(TimeoutError):  # the server may have said so before the informer does
-            async with asyncio.timeout(_LAG_SECONDS):
-                await self._until(lambda: self._fleet.is_gone(self._name))
-        return self._fleet.is_gone(self._name)
+        """The server may have said so before the informer does."""
+        return bool(await until(lambda: self._fleet.is_gone(self._name), self._fleet.nodes, within=_LAG_SECONDS))
 
     async def _prepare(self) -> Node:
         """Return once the node is locked, and the API server has confirmed that it is drained."""
@@ -155,7 +153,7 @@ class NodeRoll:
         """Asked again with the lock held: a member may have failed during the drain, or another roll have taken one."""
         fleet = self._fleet
 
-        def wait_among(nodes: list[Node]) -> Reason | None:
+        def wait_among(nodes: list[Node]) -> Wait | None:
             members = [node for node in nodes if is_quorum_member(node)]
             busy = {node.name for node in members if working_on(node) not in ("", fleet.holder.name)}
             return quorum_wait(fleet.nodes.get(self._name) or fleet.initial[self._name], members, busy)
@@ -165,7 +163,7 @@ class NodeRoll:
                 self._on_wait(reason)
                 await self._lock.release()
                 await asyncio.sleep(random.uniform(0.2, 1))  # two rolls that gave way to each other must not tie again
-                await self._until(lambda: not wait_among(list(fleet.nodes.values())))
+                await until(lambda: not wait_among(list(fleet.nodes.values())), fleet.nodes)
                 await self._take_lock()
 
     async def _command(self, node: Node) -> None:
@@ -201,7 +199,7 @@ class NodeRoll:
         before = Before(boot_id=state.boot_id, expect_reboot=roll.expect_reboot, daemon_sets=state.daemon_sets)
         on_wait = partial(self._on_wait, kind="returning")
 
-        def on_warning(reason: Reason) -> None:
+        def on_warning(reason: Wait) -> None:
             self._report("warning", code=reason.code, message=reason.message)
 
         self._waiting_for = ""
@@ -210,10 +208,10 @@ class NodeRoll:
             returning = name
             if roll.expect_replacement:
                 if not fleet.is_gone(name):
-                    on_wait(Reason("NotDeleted", "its Node object has not been deleted"))
-                    await self._until(lambda: fleet.is_gone(name))
-                on_wait(Reason("NoReplacement", "no new node that the roll selects has become available"))
-                returning = (await self._until(fleet.claim_replacement)).name
+                    on_wait(Wait(Code.NotDeleted, "its Node object has not been deleted"))
+                    await until(lambda: fleet.is_gone(name), fleet.nodes)
+                on_wait(Wait(Code.NoReplacement, "no new node that the roll selects has become available"))
+                returning = (await until(fleet.claim_replacement, fleet.nodes)).name
             node = await wait_until_back(fleet.client, fleet.nodes, self._pods, returning, before, on_wait, on_warning)
             if roll.verify:
                 await verify(roll.verify, node, on_wait)
@@ -229,9 +227,7 @@ class NodeRoll:
                 self._report("warning", code="Uncordoned", message=message)
             await self._retrying(lambda: self._release(phase="done", failed=False, finished=utcnow(), daemon_sets=()))
         # Kubernetes lifts its own taints a moment later. Until then the next node's pods could not come here.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_LAG_SECONDS):
-                await self._until(lambda: _takes_pods(fleet.nodes.get(node.name)))
+        await until(lambda: _takes_pods(fleet.nodes.get(node.name)), fleet.nodes, within=_LAG_SECONDS)
         fleet.report("rolled", name, message=f"replaced by {node.name}" if self._roll.expect_replacement else "")
 
     async def _release(self, **changes: object) -> None:
@@ -255,10 +251,10 @@ class NodeRoll:
             except VacateError as error:
                 if is_refusal(error) or isinstance(error, RollError):
                     raise
-                self._on_wait(Reason("ApiServer", str(error)))
+                self._on_wait(Wait(Code.ApiServer, str(error)))
                 await asyncio.sleep(backoff.after(error))
 
-    def _on_wait(self, reason: Reason, kind: RollEventType = "waiting") -> None:
+    def _on_wait(self, reason: Wait, kind: RollEventType = "waiting") -> None:
         if reason.message != self._waiting_for:
             self._waiting_for = reason.message
             self._fleet.report(kind, self._name, reason.code, reason.message)
@@ -271,13 +267,6 @@ class NodeRoll:
         except TimeoutError:
             cause = self._waiting_for or "the API server is slow to answer"
             raise RollError(f"{failure} within {format_duration(seconds)} ({flag}): {cause}") from None
-
-    async def _until(self, find: Callable[[], T | None]) -> T:
-        changed = Wakeup()
-        with self._fleet.nodes.listen(changed.set):
-            while not (found := find()):
-                await changed.wait()
-        return found
 
 
 def _takes_pods(node: Node | None) -> bool:

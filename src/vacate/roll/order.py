@@ -7,12 +7,12 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from vacate.drain.events import Wait
 from vacate.kube.objects import Node
 from vacate.nodes.lock import working_on
 from vacate.nodes.record import PERSONAL, holders
-from vacate.nodes.rules import is_quorum_member, quorum_wait, why_unhealthy
+from vacate.nodes.rules import is_quorum_member, quorum_wait, why_being_removed
 from vacate.text import name_some
+from vacate.waits import Code, Wait
 
 State = Literal["waiting", "active", "done"]
 
@@ -42,16 +42,16 @@ def eligible(members: Sequence[Member], limit: int) -> list[Member] | Wait:
     if not waiting:
         return []
     if len(active) >= limit:
-        return Wait("Busy", f"in progress: {name_some(member.name for member in active)}")
+        return Wait(Code.PoolFull, f"in progress: {name_some(member.name for member in active)}")
     if failed := [member.name for member in unfinished if member.failed]:
         # A bad update must not reach further nodes just because the roll was run again.
         waiting = [member for member in waiting if member.begun]
         if not waiting:
-            return Wait("Retrying", f"what failed last time goes first: {name_some(failed)}")
+            return Wait(Code.Retrying, f"what failed last time goes first: {name_some(failed)}")
     zone = _current_zone(members)
     waiting = [member for member in waiting if zone in (None, member.zone)]
     if not waiting:
-        return Wait("Zone", f"{zone or 'the nodes without the topology label'} must finish first")
+        return Wait(Code.Zone, f"{zone or 'the nodes without the topology label'} must finish first")
     if all(member.blocked for member in waiting):
         return next(member.blocked for member in waiting if member.blocked)
     waiting = [member for member in waiting if not member.blocked]
@@ -62,16 +62,15 @@ def eligible(members: Sequence[Member], limit: int) -> list[Member] | Wait:
     if not waiting:
         names = name_some(f"{item.name} is {'in progress' if item.state == 'active' else item.down}" for item in down)
         fix = "Bring those back, leave them out of the selection, or raise --max-unavailable"
-        return Wait("Unavailable", f"--max-unavailable {limit} is used up: {names}", fix)
+        return Wait(Code.Unavailable, f"--max-unavailable {limit} is used up: {names}", fix)
     first = max((member.begun, bool(member.down)) for member in waiting)
     return [member for member in waiting if (member.begun, bool(member.down)) == first]
 
 
 def why_blocked(node: Node, quorum: Sequence[Node], active: Collection[str], holder: str) -> Wait | None:
     """Why the node may not start now. `quorum` has every quorum member of the cluster."""
-    unhealthy = why_unhealthy(node)
-    if unhealthy and unhealthy.code in ("Deleting", "TaintedForRemoval"):
-        return Wait("BeingRemoved", f"{node.name} is {unhealthy.message}", "Wait until it has gone, or leave it out")
+    if node.ready and (unhealthy := why_being_removed(node)):
+        return Wait(Code.BeingRemoved, f"{node.name} is {unhealthy}", "Wait until it has gone, or leave it out")
     if not is_quorum_member(node):
         return None
     elsewhere = (member.name for member in quorum if _workers(member) - {holder, "", *PERSONAL})
@@ -83,7 +82,7 @@ def serial_wait(name: str, serial: Collection[str], active: Iterable[str]) -> Wa
     """`serial` are the nodes whose drains, by the plan, could wait for each other."""
     if name in serial and (busy := [other for other in active if other in serial]):
         return Wait(
-            "Deadlock", f"the nodes left could wait for {name_some(busy)} and it for them, so it finishes first"
+            Code.Deadlock, f"the nodes left could wait for {name_some(busy)} and it for them, so it finishes first"
         )
     return None
 
@@ -162,7 +161,7 @@ def waves(
     A cordoned node stays so. Any other is taken to be available after its turn.
     """
     idle = {member.name: replace(member, blocked=None) for member in members}
-    groups = [{name: replace(idle[name], blocked=Wait("Busy", "")) for name in group} for group in one_at_a_time]
+    groups = [{name: replace(idle[name], blocked=Wait(Code.PoolFull, "")) for name in group} for group in one_at_a_time]
     ranking = _Ranking(evictions, allowed)
     while True:
         now, wave = idle.copy(), list[str]()

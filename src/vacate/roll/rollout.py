@@ -2,20 +2,20 @@
 
 import asyncio
 import math
-import time
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
 from vacate.api.keys import NAMESPACE
+from vacate.clock import monotonic, utcnow
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import Engine
-from vacate.drain.events import Event, Reporter, Wait, error_code
+from vacate.drain.events import Event, Reporter, error_code
 from vacate.drain.informers import InformerFactory
 from vacate.drain.operations import clean_up
 from vacate.drain.progress import OnProgress
-from vacate.durations import format_duration, utcnow
+from vacate.durations import format_duration
 from vacate.errors import ConfigError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
@@ -41,6 +41,7 @@ from vacate.roll.recording import record
 from vacate.roll.run_lock import RunLock
 from vacate.roll.state import HOLDER_PREFIX, TODO_TAINT, digest, needs_command, roll_of
 from vacate.tasks import Wakeup, gather, stop
+from vacate.waits import Code, Wait
 
 
 @asynccontextmanager
@@ -190,7 +191,7 @@ class Roll:
             await set_taint(self.fleet.client, node, TODO_TAINT, present=False)
 
     async def _roll_all(self) -> None:
-        self._idle_since = time.monotonic()
+        self._idle_since = monotonic()
         while True:
             await self._collect()
             for name in self.fleet.unfinished:
@@ -227,7 +228,7 @@ class Roll:
                 else:
                     task.result()
                 del self._active[name]
-                self._idle_since = time.monotonic()
+                self._idle_since = monotonic()
 
     def _is_stopping(self) -> bool:
         return bool(self._failures) or 0 < self._options.pause_after <= len(self._started)
@@ -237,7 +238,7 @@ class Roll:
             return []
         # It ends no command: the informer keeps trying, and meanwhile nothing starts on what it last saw.
         if error := self.fleet.nodes.error:
-            return Wait("ApiServer", str(error))
+            return Wait(Code.ApiServer, str(error))
         if len(self._active) >= self.limit:  # true at most changes, and needs no look at the other nodes
             return []
         return eligible(self._members(), self.limit)
@@ -247,7 +248,7 @@ class Roll:
         evictions = self._evictions
         while (candidates := self._candidates()) and isinstance(candidates, list):
             if not candidates[0].begun and (rest := self._cooldown_left()) > 0:
-                self._waits(Wait("Cooldown", f"cooling down for {format_duration(self._options.cooldown)}"))
+                self._waits(Wait(Code.Cooldown, f"cooling down for {format_duration(self._options.cooldown)}"))
                 return rest
             draining = [name for name, (node_roll, _) in self._active.items() if node_roll.draining]
             choices = {candidate.name: evictions.on(candidate.name) for candidate in candidates}
@@ -256,7 +257,7 @@ class Roll:
             return None
         self._waits(candidates)
         timeout = self._options.ready_timeout
-        left = self._idle_since + timeout - time.monotonic() if timeout and not self._active else math.inf
+        left = self._idle_since + timeout - monotonic() if timeout and not self._active else math.inf
         if left <= 0:
             raise RollError(f"no node could start for {format_duration(timeout)} (--ready-timeout): {candidates}")
         return min(left, 1)  # an informer does not announce that its error is over
@@ -276,7 +277,7 @@ class Roll:
         if wait != self._wait:
             self._wait = wait
             if not self._active:
-                self._idle_since = time.monotonic()
+                self._idle_since = monotonic()
             self.fleet.report("paused", code=wait.code, message=wait.message)
 
     def _cooldown_left(self) -> float:
@@ -299,7 +300,7 @@ class Roll:
             if node is None and state.is_done:
                 continue
             stage: State = "active" if name in self._active else "done" if state.is_done else "waiting"
-            down = "gone" if node is None else reason.message if (reason := why_unavailable(node)) else ""
+            down = "gone" if node is None else why_unavailable(node)
             zone = (node or fleet.initial[name]).labels.get(self._options.topology_key, "")
             starts = stage == "waiting" and self._needs_command(name)
             blocked = why_blocked(node, quorum, self._active, fleet.holder.name) if node and starts else None

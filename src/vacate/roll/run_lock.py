@@ -5,9 +5,9 @@ from contextlib import suppress
 from vacate.api.keys import ROLL_RUN
 from vacate.errors import NotFoundError, VacateError
 from vacate.nodes.lock import Claim, NodeLock, claim_on
-from vacate.nodes.rules import Reason
 from vacate.roll.events import RollError
 from vacate.roll.fleet import Fleet
+from vacate.waits import Wait
 
 
 class RunLock:
@@ -25,7 +25,7 @@ class RunLock:
             return
         name = next((node for node in nodes if claim_on(node, ROLL_RUN)), nodes[0]).name
 
-        def on_wait(_: Reason) -> None:
+        def on_wait(_: Wait) -> None:
             self._dead = {claim_on(node) for node in fleet.nodes.values()} - {None}
             fleet.report("paused", code="OtherRun", message="checking whether an earlier run of this roll is alive")
 

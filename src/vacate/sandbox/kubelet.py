@@ -5,13 +5,12 @@ import math
 import os
 import shutil
 import sys
-import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from vacate.durations import utcnow
+from vacate.clock import monotonic, utcnow
 from vacate.errors import NotFoundError, VacateError
 from vacate.kube.client import STRATEGIC, Client
 from vacate.kube.informer import Informer
@@ -95,7 +94,7 @@ class Kubelets:
             if node and (node.uid == uid or not has_lease):
                 uid, peers = node.uid, self._nodes.by(_cordoned, True) if node.cordoned else self._nodes
                 steps = node_steps(node, heartbeat_seconds(len(peers), node.cordoned), has_lease)
-            now = time.monotonic()
+            now = monotonic()
             # A kubelet that starts renews its Lease at once.
             since = {step: since.get(step, -math.inf if step == "renew" else now) for step in steps}
             step = min(steps, key=lambda step: since[step] + steps[step], default=None)
@@ -107,7 +106,7 @@ class Kubelets:
             except VacateError:  # the node has gone, or a test's policy is in the way
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
-            since[step] = time.monotonic()
+            since[step] = monotonic()
             has_lease = step == "renew" or (has_lease and step != "delete lease")
         del self._running[name]
 

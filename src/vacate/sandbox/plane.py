@@ -9,12 +9,12 @@ import shutil
 import socket
 import sys
 import tempfile
-import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from vacate.clock import monotonic
 from vacate.errors import VacateError
 from vacate.kube.client import Client
 from vacate.kube.kubeconfig import ConnectOptions
@@ -266,7 +266,7 @@ class Sandbox:
             await client.request("DELETE", f"{path}/probe")
 
     async def _until_answers(self, path: str, *needed: str, holding: bytes = b"") -> None:
-        give_up = time.monotonic() + _START_SECONDS
+        give_up = monotonic() + _START_SECONDS
         async with self.client() as client:
             while True:
                 try:
@@ -276,7 +276,7 @@ class Sandbox:
                     pass
                 await asyncio.sleep(0.1)
                 dead = [name for name in needed if not self.processes.pid(name)]
-                if dead or time.monotonic() > give_up:
+                if dead or monotonic() > give_up:
                     name = dead[0] if dead else needed[-1]
                     log = self.processes.log(name).read_text(errors="replace").strip().splitlines()
                     raise VacateError(f"{name} did not start. Its log ends: {' | '.join(log[-3:])}")

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from vacate.durations import timestamp, utcnow
+from vacate.clock import utcnow
+from vacate.durations import timestamp
 from vacate.kube.objects import Node, Object, Value
 from vacate.sandbox.behaviours import Behaviour
 from vacate.sandbox.manifests import condition

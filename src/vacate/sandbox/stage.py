@@ -1,13 +1,12 @@
 """Sets a scene in a sandbox: creates manifests and waits until their pods run."""
 
-import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from vacate.errors import NotFoundError, VacateError
+from vacate import tasks
+from vacate.errors import VacateError
 from vacate.kube.client import Client
-from vacate.kube.kinds import BETA_PDBS, PDBS, PODS, Kind
+from vacate.kube.kinds import PDBS, PODS, Kind
 from vacate.kube.objects import Object
 from vacate.sandbox.manifests import Manifest
 from vacate.tasks import gather
@@ -26,26 +25,14 @@ def kind_of(manifest: Manifest) -> Kind[Object]:
 
 async def create(client: Client, *manifests: Manifest, namespace: str = "") -> list[Object]:
     """Create all at once, in `namespace` unless they are cluster-scoped."""
-
-    async def one(manifest: Manifest) -> Object:
-        try:
-            return await client.create(kind_of(manifest), manifest, namespace)
-        except NotFoundError:
-            if manifest["apiVersion"] != PDBS.api_version:
-                raise
-            return await one(manifest | {"apiVersion": BETA_PDBS.api_version})
-
-    return await gather(map(one, manifests))
+    return await gather(client.create(kind_of(manifest), manifest, namespace) for manifest in manifests)
 
 
 async def until(check: Callable[[], Awaitable[T | None]], what: str, seconds: float = 60) -> T:
     """Ask again and again until `check` returns something true, and return that."""
-    give_up, pause = time.monotonic() + seconds, 0.02
-    while not (result := await check()):
-        if time.monotonic() > give_up:
-            raise VacateError(f"timed out after {seconds:g}s waiting for {what}")
-        await asyncio.sleep(pause := min(pause * 1.5, 0.25))
-    return result
+    if result := await tasks.until(check, every=0.1, within=seconds):
+        return result
+    raise VacateError(f"timed out after {seconds:g}s waiting for {what}")
 
 
 async def until_running(client: Client, count: int, namespace: str = "", seconds: float = 120) -> None:
@@ -55,10 +42,7 @@ async def until_running(client: Client, count: int, namespace: str = "", seconds
         healthy = [pod for pod in await client.list(PODS, namespace) if pod.healthy]
         if len(healthy) != count:
             return False
-        try:
-            budgets = await client.list(PDBS, namespace)
-        except NotFoundError:
-            budgets = await client.list(BETA_PDBS, namespace)
+        budgets = await client.list(PDBS, namespace)
         return all(
             budget.status.observed_generation == budget.metadata.generation
             and budget.status.current_healthy == sum(map(budget.selects, healthy))

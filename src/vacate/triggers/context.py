@@ -20,7 +20,7 @@ from vacate.maintenance import requests
 from vacate.maintenance.cache import Cache
 from vacate.maintenance.validation import problem_with
 from vacate.nodes.taints import set_taint, taint_patch
-from vacate.tasks import Wakeup, gather
+from vacate.tasks import Wakeup, gather, until
 from vacate.triggers import memory
 from vacate.triggers.decision import Decision
 from vacate.triggers.report import INVALID, Report, RuleError
@@ -269,9 +269,8 @@ class Context:
                 await set_taint(self.cache.client, node, self._taint, present=False, informer=self.cache.nodes)
 
     async def _raise_informer_error(self) -> None:
-        while not (error := next((item.error for item in self._informers if item.error), None)):
-            await self._informer_failed.wait()
-        raise error
+        failed = self._informer_failed
+        raise await until(lambda: next((item.error for item in self._informers if item.error), None), wakeup=failed)
 
     async def _reconcile(self, key: str) -> float | None:
         while self._unobserved:

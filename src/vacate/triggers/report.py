@@ -9,7 +9,7 @@ from prometheus_client import Gauge
 from vacate.api.common import API_VERSION, with_condition
 from vacate.api.maintenance import Maintenance
 from vacate.api.rule import RULES, MaintenanceRule, RolloutStatus, RuleStatus
-from vacate.durations import utcnow
+from vacate.clock import utcnow
 from vacate.errors import VacateError
 from vacate.kube.informer import Informer
 from vacate.maintenance.cache import Cache

@@ -9,7 +9,8 @@ from vacate.admin import repair_queue
 from vacate.api.common import API_VERSION
 from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.api.rule import RULES, maintenance_name
-from vacate.durations import timestamp, utcnow
+from vacate.clock import utcnow
+from vacate.durations import timestamp
 from vacate.errors import VacateError
 from vacate.kube.client import STRATEGIC, Client
 from vacate.kube.kinds import DAEMON_SETS, NODES, PODS

@@ -9,7 +9,7 @@ from vacate.admin.status import Overview, overviews
 from vacate.api.keys import NAMESPACE
 from vacate.cli.output import write
 from vacate.cli.status import render
-from vacate.durations import utcnow
+from vacate.clock import utcnow
 from vacate.errors import VacateError
 from vacate.kube.client import Client
 from vacate.sandbox import stage

@@ -1,13 +1,12 @@
 """The demo's third scene: five triggers fire at once on one pool, and the controller is killed midway."""
 
-import time
-
 from vacate.admin.install import install_resources
 from vacate.admin.status import Overview
 from vacate.api.keys import NAMESPACE
 from vacate.cli.demo.signals import CONFIGURATION, LIMIT, SIGNALS, TARGETS, WORKERS, Parties
 from vacate.cli.demo.stage import heading, overview, show_status, start_controller
 from vacate.cli.output import say, say_error
+from vacate.clock import monotonic
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NAMESPACES, NODES
@@ -20,7 +19,7 @@ class _Cordons:
     """Tells of each cordon and uncordon as a watch on the nodes shows it."""
 
     def __init__(self) -> None:
-        self._start = time.monotonic()
+        self._start = monotonic()
         self.out: set[str] = set()
         self.most = 0
 
@@ -29,7 +28,7 @@ class _Cordons:
             self.out ^= {node.name}
             self.most = max(self.most, len(self.out))
             change = "is cordoned" if node.cordoned else "is back    "
-            say(f"{time.monotonic() - self._start:5.1f}s  {node.name} {change}  ({len(self.out)} of {LIMIT} out)")
+            say(f"{monotonic() - self._start:5.1f}s  {node.name} {change}  ({len(self.out)} of {LIMIT} out)")
 
 
 async def play(sandbox: Sandbox) -> int:

@@ -1,9 +1,9 @@
 """The built-in action: restart a node's pod of a DaemonSet, and wait until the newest revision is Ready."""
 
-import time
 from collections.abc import Callable, Iterable
 
 from vacate.api.maintenance import DaemonSetRef, StepStatus
+from vacate.clock import monotonic
 from vacate.drain.eviction import Evictor, outcome_of
 from vacate.durations import format_duration
 from vacate.errors import VacateError
@@ -61,10 +61,10 @@ async def restart_pod(
         Informer(client, CONTROLLER_REVISIONS, ref.namespace) as revisions,
     ):
         with daemon_sets.listen(changed.set), revisions.listen(changed.set), cache.pods.listen(pod_changed):
-            wanted, since = None, time.monotonic()
+            wanted, since = None, monotonic()
             while daemon_set := daemon_sets.get(key):
                 if (newest := newest_hash(daemon_set, revisions.values())) != wanted:
-                    wanted, since = newest, time.monotonic()
+                    wanted, since = newest, monotonic()
                 pods = [pod for pod in cache.pods.by(node_of, node) if is_owned_by(pod, daemon_set)]
                 old = [pod for pod in pods if wanted and needs_restart(pod, wanted, entry)]
                 if wanted and not old and any(pod.healthy for pod in pods):
@@ -80,7 +80,7 @@ async def restart_pod(
                         if outcome_of(error) == "failed":
                             raise
                         waiting = f"the eviction of {pod.key}: {error}"
-                left = since + seconds - time.monotonic() if seconds else _RETRY_SECONDS
+                left = since + seconds - monotonic() if seconds else _RETRY_SECONDS
                 if left <= 0:
                     raise ActionError(f"timed out after {format_duration(seconds)} waiting for {waiting}")
                 progress(waiting)

@@ -12,12 +12,12 @@ from vacate.durations import format_duration
 from vacate.errors import ApiError, VacateError
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import JOBS
-from vacate.kube.objects import Pod, find_condition
+from vacate.kube.objects import Pod, Workload, find_condition
 from vacate.kube.writes import create_or_get
 from vacate.maintenance.actions.calls import ActionError, Call
 from vacate.maintenance.cache import Cache
 from vacate.maintenance.settings import Action
-from vacate.tasks import Wakeup
+from vacate.tasks import Wakeup, until
 
 _SHUTDOWN_REASONS = ("", "Terminated", "NodeShutdown", "Shutdown")  # any other means that the kubelet refused the pod
 
@@ -107,19 +107,19 @@ class _Job:
             self._pod_changed(None, pod)
         with cache.pods.listen(self._pod_changed):
             async with Informer(cache.client, JOBS, cache.namespace, name=self._name) as jobs:
-                with jobs.listen(self._changed.set):
-                    while job := jobs.get(self._key):
-                        complete, failed = (find_condition(job.status.conditions, t) for t in ("Complete", "Failed"))
-                        if complete and complete.status == "True":
-                            return
-                        if failed and failed.status == "True":
-                            message = (
-                                f"Job {self._key} failed ({failed.reason}): {self.trouble or 'see the log of its pod'}"
-                            )
-                            raise ActionError(message, may_reboot=not self._rejected)
-                        self._show(self.trouble)
-                        await self._changed.wait()
-        raise ActionError(f"Job {self._key} was deleted")
+                await until(lambda: self._is_complete(jobs.get(self._key)), jobs, wakeup=self._changed)
+
+    def _is_complete(self, job: Workload | None) -> bool:
+        if job is None:
+            raise ActionError(f"Job {self._key} was deleted")
+        complete, failed = (find_condition(job.status.conditions, kind) for kind in ("Complete", "Failed"))
+        if complete and complete.status == "True":
+            return True
+        if failed and failed.status == "True":
+            message = f"Job {self._key} failed ({failed.reason}): {self.trouble or 'see the log of its pod'}"
+            raise ActionError(message, may_reboot=not self._rejected)
+        self._show(self.trouble)
+        return False
 
     def _pod_changed(self, _: Pod | None, pod: Pod | None) -> None:
         if not pod or _job_of(pod) != self._key or pod.terminating:

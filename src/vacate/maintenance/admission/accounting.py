@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from vacate.api.keys import OWN_POOLS, RULE
 from vacate.api.maintenance import Maintenance, node_name_of
 from vacate.api.pool import emergency_stop
-from vacate.durations import utcnow
-from vacate.maintenance.admission.decide import NodeState, PoolState, Request, Wait, request_wait
+from vacate.clock import utcnow
+from vacate.maintenance.admission.decide import NodeState, PoolState, Request, request_wait
 from vacate.maintenance.admission.gates import Gates
 from vacate.maintenance.admission.halts import Update, failed_updates, haltable_updates
 from vacate.maintenance.admission.ledger import Entries, History, Slot
@@ -17,6 +17,7 @@ from vacate.maintenance.cache import Cache
 from vacate.maintenance.holder import HOLDER_PREFIX
 from vacate.maintenance.pools import read_pool
 from vacate.nodes.record import holders, own_labels
+from vacate.waits import Code, Wait
 
 
 def pool_supplier(item: Maintenance) -> str:
@@ -45,7 +46,7 @@ class Accounting:
     @property
     def stop(self) -> Wait | None:
         stop = emergency_stop(self._cache.pools.values())
-        return Wait("Paused", f"{stop} to be lifted") if stop else None
+        return Wait(Code.Paused, f"{stop} to be lifted") if stop else None
 
     def _holder(self, uid: str, slot: Slot) -> Maintenance | None:
         item = self._cache.maintenances.get(slot.name)
@@ -57,7 +58,7 @@ class Accounting:
         if not (node := self._cache.nodes.get(name)) or ((slot := entries.slots.get(item.uid)) and slot.admitted):
             return None
         if rule and rule not in index.supplied:
-            return Wait("PoolsUnknown", f"rule {rule} to supply its pools")
+            return Wait(Code.PoolsUnknown, f"rule {rule} to supply its pools")
         on_node = self._cache.maintenances.by(node_name_of, name)
         # Not `entries.held`: a ledger from a backup has slots for Maintenances that are over, and none may share those.
         holding = [
@@ -140,7 +141,7 @@ class Accounting:
             slot, node = entries.slots.get(item.uid), item.spec.node_name
             for update in failed_updates(item):
                 fix = f"`vacate retry` or `vacate release` Maintenance {item.name}"
-                wait = Wait("Halted", f"{update} is halted, because it failed on node {node}: {fix}", stalled=True)
+                wait = Wait(Code.Halted, f"{update} is halted, because it failed on node {node}: {fix}", stalled=True)
                 for name in index.pools_of(slot) if slot else index.counted_in(node) or index.pools:
                     halted.setdefault(name, {}).setdefault(update, wait)
         return halted

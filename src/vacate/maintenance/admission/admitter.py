@@ -9,8 +9,8 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from vacate.clock import monotonic, unix_time, utcnow
 from vacate.drain.pdbs import disruptions_allowed, needs_disruption, pdbs_of
-from vacate.durations import utcnow
 from vacate.errors import ConfigError, NotFoundError
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import namespace_of, node_of
@@ -19,7 +19,7 @@ from vacate.kube.writes import update
 from vacate.maintenance.actions.calls import Call
 from vacate.maintenance.admission import cache_barrier
 from vacate.maintenance.admission.accounting import Accounting
-from vacate.maintenance.admission.decide import Request, Wait, admit
+from vacate.maintenance.admission.decide import Request, admit
 from vacate.maintenance.admission.gates import Gates
 from vacate.maintenance.admission.ledger import Entries, Ledger, Slot, claims_slot
 from vacate.maintenance.admission.pacing import Pace
@@ -27,8 +27,8 @@ from vacate.maintenance.admission.pool_index import PoolIndex
 from vacate.maintenance.admission.queue import Queue
 from vacate.maintenance.cache import Cache
 from vacate.maintenance.drain_options import drain_config
-from vacate.planning.preflight import preflight
 from vacate.tasks import gather
+from vacate.waits import Code, Wait
 
 OnChange = Callable[[str, str], None]  # with a Maintenance's name and UID
 MOST_UNRECORDED_CORDONS = 500  # early cordons that no status has yet, and that so take space in the ledger
@@ -36,7 +36,7 @@ _RESERVED_SECONDS = 2.0  # how long the others in its pools wait for a candidate
 _NEXT_CANDIDATE_SECONDS = 0.05  # most candidates are done by then, which saves a pass
 _MOST_CANDIDATES = 10  # behind a slow webhook, more would take up all of the client's connections
 _STALE = Wait(
-    "StaleView", "the API server to take a write to a node, and the controller's view of the cluster to catch up"
+    Code.StaleView, "the API server to take a write to a node, and the controller's view of the cluster to catch up"
 )
 
 
@@ -46,7 +46,7 @@ class Candidate:
 
     request: Request
     passed_over: Request | None
-    since: float = field(default_factory=time.monotonic)
+    since: float = field(default_factory=monotonic)
     error: Wait | None = None
 
 
@@ -104,17 +104,17 @@ class Admitter:
         index = self.accounting.index
         for node in before.held ^ after.held:
             for name in index.counted_in(node):
-                self._gates.of(index.pools[name]).voided_at = time.monotonic()
+                self._gates.of(index.pools[name]).voided_at = monotonic()
         self.queue.outdated.update(uid for uid, _ in before.passed_over.items() ^ after.passed_over.items())
         for uid, slot in before.slots.items() ^ after.slots.items():
             self.queue.node_changed(slot.node)
             self._on_change(slot.name, uid)
-            self.busy_at = time.monotonic()
+            self.busy_at = monotonic()
             self.wake()
 
     async def _pass(self, _: str) -> float | None:
         """Choose at most one candidate. Nothing here waits for the API server."""
-        before, moment, entries = time.process_time(), time.monotonic(), self.ledger.entries
+        before, moment, entries = time.process_time(), monotonic(), self.ledger.entries
         requests, waits = self.requests()
         trying = [candidate for candidate in self.candidates.values() if not candidate.error]
         recent = [candidate for candidate in trying if moment < candidate.since + _RESERVED_SECONDS]
@@ -135,7 +135,7 @@ class Admitter:
             self._upkeep.enqueue("ledger")
         for name, request in decision.gates_due.items():
             if node := self._cache.nodes.get(request.node):
-                call = Call(node, self.queue.items[request.uid], f"gate/{time.time_ns()}")
+                call = Call(node, self.queue.items[request.uid], f"gate/{unix_time()}")
                 self._gates.ask(self.accounting.index.pools[name], call)
         if (chosen := decision.admitted) and (len(trying) < _MOST_CANDIDATES or chosen.has_deadline):
             self.candidates[chosen.uid] = Candidate(chosen, decision.passed_over)
@@ -147,9 +147,9 @@ class Admitter:
         self.waits |= dict.fromkeys((request.uid for request in late), _STALE)
         self._on_pass()
         soonest = min((wait.until for wait in self.waits.values() if wait.until), default=None)
-        if rest := self._pace.rest_after(time.process_time() - before, time.monotonic()):
+        if rest := self._pace.rest_after(time.process_time() - before, monotonic()):
             await asyncio.sleep(rest)
-        pauses = [candidate.since + _RESERVED_SECONDS - time.monotonic() for candidate in recent]
+        pauses = [candidate.since + _RESERVED_SECONDS - monotonic() for candidate in recent]
         return min([*pauses, (soonest - utcnow()).total_seconds()] if soonest else pauses, default=None)
 
     def _slot(self, uid: str, *, admitted: bool) -> Slot | None:
@@ -181,7 +181,7 @@ class Admitter:
                 checks.append(cache_barrier.nodes_are_current(cache, node))
             if not all(await gather(checks)):
                 self._probes.enqueue(request.node)  # in case it has left the queue meanwhile
-                return min(time.monotonic() - candidate.since, _RESERVED_SECONDS)
+                return min(monotonic() - candidate.since, _RESERVED_SECONDS)
 
         def decide(entries: Entries) -> Entries | None:
             """Asked again, on what is known now: the informers have caught up, or the ledger has moved."""
@@ -204,7 +204,7 @@ class Admitter:
 
     def _tried(self, uid: str, error: Exception | None) -> None:
         if error and (candidate := self.candidates.get(uid)):
-            candidate.error = Wait("Error", f"cannot admit node {candidate.request.node}: {error}")
+            candidate.error = Wait(Code.Error, f"cannot admit node {candidate.request.node}: {error}")
             self._on_change(self.queue.items[uid].name, uid)
             self.wake()
 
@@ -232,5 +232,4 @@ class Admitter:
             config = drain_config(spec, cache.namespace, allow_budget_bypass=cache.settings.allow_budget_bypass)
         except ConfigError:
             return True
-        pods = cache.pods.by(node_of, request.node)
-        return preflight(pods, lambda namespace: cache.pdbs.by(namespace_of, namespace), config, utcnow()) is not None
+        return cache.preflight(request.node, config) is not None

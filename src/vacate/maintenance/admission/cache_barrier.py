@@ -6,7 +6,6 @@ slow. So we write to the node in question and wait for the watch to show that wr
 everything before it. What we write is an empty cordon record, which is void and which the cordon replaces.
 """
 
-import asyncio
 import secrets
 
 from vacate.api.keys import HELD_BY
@@ -17,7 +16,7 @@ from vacate.kube.objects import Node
 from vacate.kube.writes import Patch, update
 from vacate.maintenance.cache import Cache
 from vacate.nodes.record import VERSION
-from vacate.tasks import Wakeup
+from vacate.tasks import until
 
 TIMEOUT_SECONDS = 2.0
 _PROBE = f'{{"version":{VERSION},"holders":[],"probe":"%s"}}'
@@ -47,19 +46,8 @@ async def pools_are_current(cache: Cache) -> bool:
 
 
 async def nodes_are_current(cache: Cache, node: Node) -> bool:
-    changed, versions = Wakeup(), set()
-
-    def note(_: Node | None, new: Node | None) -> None:
-        if new and new.name == node.name:
-            versions.add(new.metadata.resource_version)
-            changed.set()
-
-    with cache.nodes.listen(note):
-        try:
-            written = await update(cache.client, NODES, node, _with_probe)
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                while written.metadata.resource_version not in versions:
-                    await changed.wait()
-        except (TimeoutError, NotFoundError):
-            return False
-    return True
+    try:
+        written = await update(cache.client, NODES, node, _with_probe)
+    except NotFoundError:
+        return False
+    return bool(await until(lambda: cache.nodes.has_seen(written), cache.nodes, within=TIMEOUT_SECONDS))

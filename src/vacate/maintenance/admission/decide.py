@@ -6,24 +6,19 @@ from itertools import islice
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from vacate.durations import format_duration, timestamp
 from vacate.maintenance.admission.halts import Update
 from vacate.maintenance.pools import CONTROL_PLANE, Pool, closed_until
 from vacate.text import name_some
+from vacate.waits import Code, Wait
 
 MOST_PASSES = 3  # how often the first in line yields to a node whose PDBs allow its disruptions
 LOOK_AHEAD = 50
 
 # `cordonedEarly`: only by queued Maintenances. `unavailable`: Ready, but cordoned by others or being removed.
 NodeState = Literal["held", "schedulable", "cordonedEarly", "unavailable", "notReady"]
-
-
-class Wait(msgspec.Struct, frozen=True):
-    code: str
-    message: str
-    until: datetime | None = None  # set when time alone ends the wait
-    stalled: bool = False  # a failure is in the way, so only a person can end the wait
 
 
 class Request(msgspec.Struct, frozen=True, gc=False):
@@ -95,7 +90,7 @@ def admit(
     for request in requests:
         if request.excluded_by:
             message = f"Maintenance {request.excluded_by} holds node {request.node}, and spec.exclusive forbids sharing"
-            waits[request.uid] = Wait("Exclusive", message)
+            waits[request.uid] = Wait(Code.Exclusive, message)
             continue
         if request.has_deadline:
             return Decision(request, None, waits, {})
@@ -113,7 +108,7 @@ def admit(
             spacing = max(pools[name].pool.min_interval for name in request.pools)
             later = timedelta(seconds=min(position * spacing, 1e9))
             # `Pacing` may be bypassed, so a Repair does not count on the intervals of those before it.
-            waits[request.uid] = wait if request.is_repair else Wait(wait.code, wait.message, wait.until + later)
+            waits[request.uid] = wait if request.is_repair else replace(wait, until=wait.until + later)
         else:
             waits[request.uid] = wait
 
@@ -128,7 +123,7 @@ def admit(
             gates_due.setdefault(state.pool.name, request)
         state = closed[0]
         outcome = f"has not passed: {state.gate_failure}" if state.gate_failure else "has yet to pass"
-        waits[request.uid] = Wait("Gate", f"the gate {state.pool.gate} of pool {state.pool.name} {outcome}")
+        waits[request.uid] = Wait(Code.Gate, f"the gate {state.pool.gate} of pool {state.pool.name} {outcome}")
     return Decision(None, None, waits, gates_due)
 
 
@@ -142,9 +137,9 @@ def pool_wait(state: PoolState, request: Request, now: datetime) -> Wait | None:
     """Say why the pool cannot take the request's node, or None if it can."""
     pool = state.pool
     if pool.problem:
-        return Wait("PoolInvalid", f"pool {pool.name} cannot be used: {pool.problem}")
+        return Wait(Code.PoolInvalid, f"pool {pool.name} cannot be used: {pool.problem}")
     if pool.paused:
-        return Wait("Paused", f"pool {pool.name} is paused{pool.pause_note}")
+        return Wait(Code.Paused, f"pool {pool.name} is paused{pool.pause_note}")
     for update in request.updates:
         if update in state.halted:
             return state.halted[update]
@@ -152,17 +147,17 @@ def pool_wait(state: PoolState, request: Request, now: datetime) -> Wait | None:
         return _time_wait(state, request, now)
     cordoned = request.state in ("cordonedEarly", "unavailable")  # for a schedulable one, the pool is full
     if pool.name == CONTROL_PLANE.name and cordoned and state.not_ready and not state.held:
-        return Wait("ControlPlaneDegraded", f"control-plane node {name_some(state.not_ready)} is not Ready")
+        return Wait(Code.ControlPlaneDegraded, f"control-plane node {name_some(state.not_ready)} is not Ready")
     counted = _counted(state, request.state)
     stalled = bool(counted & state.failed) and counted & state.held <= state.failed
     if len(counted) >= state.limit:
-        return Wait("PoolFull", _fullness(state, counted), stalled=stalled)
+        return Wait(Code.PoolFull, _fullness(state, counted), stalled=stalled)
     if not request.is_repair and len(counted - state.in_repair) >= (share := max(1, state.limit - pool.reserve)):
         kept = f"keeps {state.limit - share} of its {state.limit} slots for repairs"
-        return Wait("Reserved", f"pool {pool.name} {kept} ({_who(state, counted)})", stalled=stalled)
+        return Wait(Code.Reserved, f"pool {pool.name} {kept} ({_who(state, counted)})", stalled=stalled)
     if state.domains - {request.labels.get(pool.topology_key, "")}:
         where = name_some(value or "(none)" for value in state.domains)
-        return Wait("OtherDomain", f"pool {pool.name} is working in {pool.topology_key}={where}")
+        return Wait(Code.OtherDomain, f"pool {pool.name} is working in {pool.topology_key}={where}")
     return _time_wait(state, request, now)
 
 
@@ -206,13 +201,13 @@ def _time_wait(state: PoolState, request: Request, now: datetime) -> Wait | None
     for field, since, seconds in spacings if request.state != "held" and _applies(state, request, "Pacing") else ():
         if since and seconds and (end := since + timedelta(seconds=seconds)) > earliest:
             message = f"pool {pool.name} is within its {field} of {format_duration(seconds)}, until {timestamp(end)}"
-            earliest, wait = end, Wait("TooSoon", message, end)
+            earliest, wait = end, Wait(Code.TooSoon, message, until=end)
     if _applies(state, request, "Windows") and (opening := closed_until(pool.windows, earliest, pool.freezes)):
         message = f"the next window of pool {pool.name} opens at {timestamp(opening)}"
         if freeze := next((item for item in pool.freezes if item.start < opening and earliest < item.until), None):
             frozen = f"pool {pool.name} has a freeze until {timestamp(freeze.until)}"
             message = frozen if freeze.until == opening else f"{frozen}; work can start at {timestamp(opening)}"
-        return Wait("OutsideWindow", message, opening)
+        return Wait(Code.OutsideWindow, message, until=opening)
     return wait
 
 

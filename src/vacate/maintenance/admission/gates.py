@@ -1,10 +1,10 @@
 """Runs the pools' gates: actions that must pass before each start."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from vacate.clock import monotonic
 from vacate.kube.workqueue import WorkQueue
 from vacate.maintenance.actions.calls import Call
 from vacate.maintenance.actions.run import run_action
@@ -29,7 +29,7 @@ class Gate:
 
     @property
     def passed_for(self) -> str:
-        current = self.voided_at < self.started_at and time.monotonic() < self.ended_at + VALID_SECONDS
+        current = self.voided_at < self.started_at and monotonic() < self.ended_at + VALID_SECONDS
         return self.asked_for if current and not (self.call or self.failure) else ""
 
 
@@ -46,18 +46,18 @@ class Gates:
         gate = self.of(pool)
         if pool.gate and gate.call is None and gate.passed_for != call.maintenance.uid:
             gate.call, gate.asked_for = call, call.maintenance.uid
-            pause = gate.ended_at + RETRY_SECONDS - time.monotonic() if gate.failure else 0
+            pause = gate.ended_at + RETRY_SECONDS - monotonic() if gate.failure else 0
             self.work.enqueue((pool.name, pool.gate), pause)
 
     async def _run(self, key: Key) -> None:
         gate = self._gates[key]
         if gate.call:
-            gate.started_at = time.monotonic()
+            gate.started_at = monotonic()
             gate.failure = await run_action(self._cache, key[1], gate.call, TIMEOUT_SECONDS)
 
     def _ended(self, key: Key, error: Exception | None) -> None:
         gate = self._gates[key]
-        gate.call, gate.ended_at = None, time.monotonic()
+        gate.call, gate.ended_at = None, monotonic()
         if error:
             gate.failure = str(error)
         self._on_change()

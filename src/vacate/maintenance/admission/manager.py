@@ -9,13 +9,13 @@ from vacate.api.pool import MaintenancePool
 from vacate.kube.objects import Node
 from vacate.maintenance import metrics
 from vacate.maintenance.admission.admitter import Admitter, OnChange
-from vacate.maintenance.admission.decide import Wait
 from vacate.maintenance.admission.halts import failed_updates, haltable_updates
 from vacate.maintenance.admission.ledger import Slot, claims_slot
 from vacate.maintenance.admission.reporting import Reporting
 from vacate.maintenance.cache import Cache
 from vacate.nodes.rules import is_quorum_member, quorum_wait
 from vacate.tasks import task_group
+from vacate.waits import Code, Wait
 
 
 class Admission:
@@ -77,7 +77,7 @@ class Admission:
         if is_quorum_member(node) and item.spec.deadline is None and not any(s.attempt for s in item.status.steps):
             members = cache.nodes.by(is_quorum_member, True)
             if reason := quorum_wait(node, members, {member.name for member in members if _is_rolling(member)}):
-                return Wait("ControlPlaneDegraded", reason.message)
+                return Wait(Code.ControlPlaneDegraded, reason.message)
         return None
 
     def available(self, node_name: str) -> dict[str, int]:

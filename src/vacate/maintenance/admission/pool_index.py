@@ -86,4 +86,4 @@ def _flags(node: Node) -> tuple[bool, bool, bool, bool]:
     if HELD_BY in node.annotations and node.spec.taints:  # a request must not taint its own way past a limit
         node = replace(node, spec=replace(node.spec, taints=own_taints(node)))
     by_others = node.cordoned and not all(name.startswith(HOLDER_PREFIX) for name in other_holders(node, ""))
-    return not node.ready, why_unhealthy(node) is not None, node.cordoned, by_others
+    return not node.ready, bool(why_unhealthy(node)), node.cordoned, by_others

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from datetime import datetime
 
 from vacate.api.maintenance import Maintenance
-from vacate.durations import utcnow
+from vacate.clock import utcnow
 from vacate.maintenance.admission.accounting import pool_supplier
-from vacate.maintenance.admission.decide import Request, Wait
+from vacate.maintenance.admission.decide import Request
 from vacate.maintenance.admission.halts import haltable_updates
+from vacate.waits import Wait
 
 
 def _inputs(item: Maintenance) -> object:

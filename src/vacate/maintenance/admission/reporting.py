@@ -1,7 +1,6 @@
 """Tells people about the queue and the pools, at a pace that never competes with admission."""
 
 import asyncio
-import time
 from collections import Counter
 from typing import get_args
 
@@ -10,13 +9,13 @@ import msgspec
 from vacate.api.common import with_condition
 from vacate.api.maintenance import Phase
 from vacate.api.pool import POOLS, PoolStatus
-from vacate.durations import utcnow
+from vacate.clock import monotonic, utcnow
 from vacate.kube.workqueue import WorkQueue
 from vacate.kube.writes import write_status
 from vacate.maintenance import metrics
 from vacate.maintenance.admission.admitter import Admitter, OnChange
-from vacate.maintenance.admission.decide import Wait
 from vacate.maintenance.cache import Cache
+from vacate.waits import Wait
 
 _SETTLE_SECONDS = 0.25
 _REFRESHES_A_SECOND = 40  # one admission changes the sentence of every request behind it
@@ -65,7 +64,7 @@ class Reporting:
         for uid in list(self._admitter.waits):
             if self._tell(uid):
                 # While nodes come and go in quick succession, a sentence is outdated as soon as written.
-                busy = time.monotonic() < self._admitter.busy_at + _SETTLE_SECONDS
+                busy = monotonic() < self._admitter.busy_at + _SETTLE_SECONDS
                 await asyncio.sleep(_SETTLE_SECONDS if busy else 1 / _REFRESHES_A_SECOND)
 
     def oldest_queued(self) -> float:

@@ -8,7 +8,8 @@ from prometheus_client import Counter
 
 from vacate.api.keys import WORKING
 from vacate.api.maintenance import Maintenance
-from vacate.durations import timestamp, utcnow
+from vacate.clock import utcnow
+from vacate.durations import timestamp
 from vacate.errors import ApiError, NotFoundError, VacateError
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node

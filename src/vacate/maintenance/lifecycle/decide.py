@@ -6,7 +6,7 @@ decision again.
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Literal
+from enum import auto
 
 import msgspec
 from msgspec.structs import replace
@@ -16,7 +16,6 @@ from vacate.api.maintenance import Maintenance
 from vacate.drain.filters import daemon_set_of, is_mirror_pod
 from vacate.durations import parse_duration, timestamp
 from vacate.kube.objects import Node, Pod
-from vacate.maintenance.admission.decide import Wait
 from vacate.maintenance.admission.ledger import Slot
 from vacate.maintenance.drain_options import digest
 from vacate.maintenance.holder import held_by, holder_name, is_current
@@ -39,24 +38,27 @@ from vacate.maintenance.lifecycle.status import (
 from vacate.nodes.back import has_rebooted
 from vacate.nodes.record import release_patch
 from vacate.text import name_some
+from vacate.waits import Code, Named, Wait
 
-Act = Literal[
-    "Wait",
-    "Queue",  # ask for admission
-    "Cordon",
-    "AddFinalizer",
-    "Drain",  # these six take time, and go on for as long as they remain the decision
-    "Prepare",  # take the node's lock, and ask the API server whether the step may start
-    "Run",
-    "AwaitReboot",
-    "Check",
-    "AwaitNode",
-    "Uncordon",
-    "Requeue",  # free the slot, and keep the cordon
-    "FreeSlot",
-    "RemoveFinalizer",
-    "Expire",
-]
+
+class Act(Named):
+    Wait = auto()
+    Queue = auto()  # ask for admission
+    Cordon = auto()
+    AddFinalizer = auto()
+    Drain = auto()  # these six take time, and go on for as long as they remain the decision
+    Prepare = auto()  # take the node's lock, and ask the API server whether the step may start
+    Run = auto()
+    AwaitReboot = auto()
+    Check = auto()
+    AwaitNode = auto()
+    Uncordon = auto()
+    Requeue = auto()  # free the slot, and keep the cordon
+    FreeSlot = auto()
+    RemoveFinalizer = auto()
+    Expire = auto()
+
+
 _MOST_PODS_LISTED = 20
 # A GitOps tool would create an expired Maintenance again, and so repeat its steps.
 _GITOPS_KEYS = frozenset(
@@ -90,30 +92,30 @@ class Observed(msgspec.Struct, frozen=True, kw_only=True):
     expire_after: str = "24h"
 
 
-class Decision(msgspec.Struct, frozen=True):
+class LifecycleDecision(msgspec.Struct, frozen=True):
     act: Act
-    code: str
+    code: Code
     status: Status
     until: datetime | None = None  # when time alone changes the decision
     step: int = 0
     operation: str = ""  # names this try of the act; the Result of another is ignored
 
 
-def decide(observed: Observed) -> Decision:
+def decide(observed: Observed) -> LifecycleDecision:
     item, stored = observed.item, observed.item.status
     status = stored if stored.phase == "Succeeded" else with_steps_of(item.spec, stored)
     status, settled = replace(status, phase=status.phase or "Pending", expected_start=None), True
     while True:
         decision = _Rules(observed, status).first()
-        if isinstance(decision, Decision):
+        if isinstance(decision, LifecycleDecision):
             if not (observed.result and observed.result.operation == decision.operation):
                 break
             decision = _after(decision, observed, observed.result)
             observed = replace(observed, result=None, progress="")
         status, settled, observed = decision, False, replace(observed, queue_wait=None)
 
-    wait = observed.queue_wait if decision.act == "Queue" else observed.step_wait
-    stalled = decision.code == "Invalid" or bool(wait and wait.code == decision.code and wait.stalled)
+    wait = observed.queue_wait if decision.act == Act.Queue else observed.step_wait
+    stalled = decision.code == Code.Invalid or bool(wait and wait.code == decision.code and wait.stalled)
     if settled and not observed.progress and _needs_no_write(decision, stored):
         return replace(decision, status=stored)
     return replace(
@@ -121,28 +123,28 @@ def decide(observed: Observed) -> Decision:
     )
 
 
-def _needs_no_write(decision: Decision, stored: Status) -> bool:
+def _needs_no_write(decision: LifecycleDecision, stored: Status) -> bool:
     """These acts take a moment, and the next node waits for them."""
-    if decision.act in ("Cordon", "AddFinalizer"):
+    if decision.act in (Act.Cordon, Act.AddFinalizer):
         return True  # the ledger has the intent already
-    if decision.act == "Queue":
-        return decision.code == "Starting"  # admission is about to answer
-    brief = decision.act in ("Uncordon", "Requeue", "FreeSlot", "RemoveFinalizer")
+    if decision.act == Act.Queue:
+        return decision.code == Code.Starting  # admission is about to answer
+    brief = decision.act in (Act.Uncordon, Act.Requeue, Act.FreeSlot, Act.RemoveFinalizer)
     return brief and replace(decision.status, waiting_for=stored.waiting_for) == stored
 
 
-def _after(decision: Decision, observed: Observed, result: Result) -> Status:
+def _after(decision: LifecycleDecision, observed: Observed, result: Result) -> Status:
     item, status, now = observed.item, decision.status, observed.now
     match decision.act:
-        case "Drain":
+        case Act.Drain:
             return outcomes.drain_ended(item, status, result, now)
-        case "Prepare":
+        case Act.Prepare:
             return outcomes.prepared(item, status, decision.step, result, observed.pods, now)
-        case "Run":
+        case Act.Run:
             return outcomes.action_ended(item, status, decision.step, result, observed.node, now)
-        case "Check":
+        case Act.Check:
             return outcomes.check_ended(item, status, decision.step, result.error, now)
-        case "AwaitNode":
+        case Act.AwaitNode:
             return outcomes.released(status)
     return outcomes.attempt_failed(item, status, "CordonFailed", result.error, now)
 
@@ -168,7 +170,7 @@ class _Rules:
         self.retiring = admitted and self.spec.after_steps == "Remove" and bool(started or status.drained)
         self.rebooted = admitted and any(step.expect_reboot for step in started)
 
-    def first(self) -> Decision | Status:
+    def first(self) -> LifecycleDecision | Status:
         status, phase = self.status, self.status.phase
         if self.node_gone and self.rebooted and not self.retiring and self.observed.node:
             return replace(without_cordon(status), node_uid=self.observed.node.uid)  # it has registered anew
@@ -178,7 +180,7 @@ class _Rules:
         if self.item.terminating:
             status = replace(without_node(status), phase=phase if phase in ("Succeeded", "Failed") else "Restoring")
             return self._let_go(status) or self._do(
-                "RemoveFinalizer", "Deleting", "its finalizer to be removed", status
+                Act.RemoveFinalizer, Code.Deleting, "its finalizer to be removed", status
             )
         if phase == "Succeeded":
             return self._let_go(status) or self._succeeded()
@@ -195,60 +197,64 @@ class _Rules:
         if phase == "Working" and self.state == "Checking":
             return self._step_in_progress()
         if problem := self.observed.problem or replaced_step(self.spec, status):
-            return self._wait("Invalid", f"an edit, because the spec is invalid: {problem}")
+            return self._wait(Code.Invalid, f"an edit, because the spec is invalid: {problem}")
         if self.node_gone:
             return self._work()
         if self.node is None:
-            return self._wait("NodeNotFound", f"node {self.name} does not exist")
+            return self._wait(Code.NodeNotFound, f"node {self.name} does not exist")
         return self._paused() or self._take_node() or self._work()
 
     def _do(
-        self, act: Act, code: str, waiting: str, status: Status | None = None, until: datetime | None = None
-    ) -> Decision:
+        self, act: Act, code: Code, waiting: str, status: Status | None = None, until: datetime | None = None
+    ) -> LifecycleDecision:
         status, operation = status or self.status, ""
-        if act in ("Cordon", "AddFinalizer", "Drain") and self.state not in ("Running", "Rebooting"):
+        if act in (Act.Cordon, Act.AddFinalizer, Act.Drain) and self.state not in ("Running", "Rebooting"):
             operation = f"{act}/{status.attempts}/{digest(self.spec.drain)}"
-        elif act in ("Prepare", "Run", "AwaitReboot", "Check", "AwaitNode"):
-            node = "" if act == "Run" else status.node_uid  # an action goes on while its node registers anew
+        elif act in (Act.Prepare, Act.Run, Act.AwaitReboot, Act.Check, Act.AwaitNode):
+            node = "" if act == Act.Run else status.node_uid  # an action goes on while its node registers anew
             operation = f"{act}/{self.index}/{sum(step.attempt for step in status.steps)}/{node}"
-        if act not in ("Wait", "Queue", "AwaitReboot") and status.phase != "Failed":
+        if act not in (Act.Wait, Act.Queue, Act.AwaitReboot) and status.phase != "Failed":
             waiting = self.observed.progress or waiting
         status = replace(status, waiting_for=waiting[:LONGEST_MESSAGE])
-        return Decision(act, code, status, until, self.index or 0, operation)
+        return LifecycleDecision(act, code, status, until, self.index or 0, operation)
 
-    def _wait(self, code: str, waiting: str, status: Status | None = None, until: datetime | None = None) -> Decision:
-        return self._do("Wait", code, waiting, status, until)
+    def _wait(
+        self, code: Code, waiting: str, status: Status | None = None, until: datetime | None = None
+    ) -> LifecycleDecision:
+        return self._do(Act.Wait, code, waiting, status, until)
 
     def _fail(self, status: Status, reason: str, message: str) -> Status:
         return outcomes.failed(self.item, status, reason, message, self.now)
 
-    def _cordon(self, status: Status) -> Decision:
-        return self._do("Cordon", "Starting", f"{self.name} to be cordoned", status)
+    def _cordon(self, status: Status) -> LifecycleDecision:
+        return self._do(Act.Cordon, Code.Starting, f"{self.name} to be cordoned", status)
 
-    def _let_go(self, status: Status) -> Decision | None:
+    def _let_go(self, status: Status) -> LifecycleDecision | None:
         """Give up whatever the status no longer claims: the cordon first, then the slot."""
         if self.recorded and not status.cordoned_at:
-            return self._do("Uncordon", "Releasing", f"{self.name} to be uncordoned", status)
+            return self._do(Act.Uncordon, Code.Releasing, f"{self.name} to be uncordoned", status)
         if self.slot and not status.admitted_at and (self.slot.admitted or not status.cordoned_at):
             return self._do(
-                "Requeue" if status.cordoned_at else "FreeSlot", "Releasing", "its slot to be freed", status
+                Act.Requeue if status.cordoned_at else Act.FreeSlot, Code.Releasing, "its slot to be freed", status
             )
         return None
 
-    def _succeeded(self) -> Decision:
+    def _succeeded(self) -> LifecycleDecision:
         item = self.item
         edited = item.status.phase == "Succeeded" and any(
             condition.observed_generation != item.metadata.generation for condition in item.status.conditions
         )
         note = "a new Maintenance: this one has succeeded, so the edit to it is not carried out" if edited else ""
         if KEEP in item.annotations or not _GITOPS_KEYS.isdisjoint((*item.labels, *item.annotations)):
-            return self._wait("Succeeded", note)
+            return self._wait(Code.Succeeded, note)
         expiry = after(self.status.finished_at or self.now, self.observed.expire_after)
         return (
-            self._do("Expire", "Succeeded", note) if self.now >= expiry else self._wait("Succeeded", note, None, expiry)
+            self._do(Act.Expire, Code.Succeeded, note)
+            if self.now >= expiry
+            else self._wait(Code.Succeeded, note, None, expiry)
         )
 
-    def _failed(self) -> Decision | Status:
+    def _failed(self) -> LifecycleDecision | Status:
         status, reason = self.status, self.status.failure_reason
         lost = self.node_gone and not (self.rebooted or self.retiring)
         status = without_node(status) if lost else outcomes.uncordoned(status) if self.uncordoned else status
@@ -262,24 +268,24 @@ class _Rules:
             return outcomes.without_failure(replace(status, phase="Working"))
         has_new_step = self.index is not None or replaced_step(self.spec, status)
         if reason == "NotBack" and status.admitted_at and not has_new_step:
-            return self._do("AwaitNode", reason, waiting, status)
+            return self._do(Act.AwaitNode, Code.Failed, waiting, status)
         if reason == "NotRemoved" and self.retiring and not self._removal_wait():
             return outcomes.released(status)
-        return self._wait(reason, waiting, status)
+        return self._wait(Code.Failed, waiting, status)
 
-    def _paused(self) -> Decision | None:
+    def _paused(self) -> LifecycleDecision | None:
         """A suspension or a back-off, during which the node is released unless there is reason to keep it."""
         status, slot = self.status, self.slot
         admitted = slot is not None and slot.admitted
         if (status.admitted_at and not admitted) or (status.cordoned_at and not slot):
-            return self._wait("LedgerBehind", "the ledger to be reconciled with the nodes")
+            return self._wait(Code.LedgerBehind, "the ledger to be reconciled with the nodes")
         stopped = self.spec.suspend or (admitted and self.observed.emergency_stop)
         if stopped and status.phase in ("Pending", "Draining"):
             status = replace(outcomes.requeued(self.spec, status), phase="Pending")
-            return self._let_go(status) or self._wait("Suspended", self._suspension(), status)
+            return self._let_go(status) or self._wait(Code.Suspended, self._suspension(), status)
         if status.phase == "Pending" and status.next_retry and self.now < status.next_retry:
             waiting = f"attempt {status.attempts + 1} at {timestamp(status.next_retry)}, after: {status.failure}"
-            return self._let_go(status) or self._wait("BackingOff", waiting, until=status.next_retry)
+            return self._let_go(status) or self._wait(Code.BackingOff, waiting, until=status.next_retry)
         if slot and admitted and not status.admitted_at and slot.attempts != status.attempts:
             return self._let_go(status)  # the back-off ended before the node was released
         if slot is None and self.holder:  # nothing accounts for this cordon
@@ -292,7 +298,7 @@ class _Rules:
             return f"{'spec.suspend' if self.spec.suspend else stop} to be lifted"
         return self.item.annotations.get(BEFORE_DRAIN, "")
 
-    def _take_node(self) -> Decision | Status | None:
+    def _take_node(self) -> LifecycleDecision | Status | None:
         """Queue, cordon and add the finalizer. None once the node is held."""
         spec, slot, wait, status = self.spec, self.slot, self.observed.queue_wait, self.status
         admitted = slot is not None and slot.admitted
@@ -310,15 +316,17 @@ class _Rules:
             if not (held_up or is_current(self.holder, self.item)):
                 return self._cordon(status)
             if FINALIZER not in self.item.metadata.finalizers:
-                return self._do("AddFinalizer", "Starting", "its finalizer to be added")
+                return self._do(Act.AddFinalizer, Code.Starting, "its finalizer to be added")
             if held_up and admitted:
-                return self._wait("Suspended", held_up)
+                return self._wait(Code.Suspended, held_up)
         if admitted:
             return None
-        if wait and wait.code == "Error":
+        if wait and wait.code == Code.Error:
             return outcomes.attempt_failed(self.item, status, "CordonFailed", wait.message, self.now)
         status = replace(status, phase="Pending", expected_start=wait and wait.until)
-        return self._do("Queue", wait.code if wait else "Starting", wait.message if wait else "its admission", status)
+        return self._do(
+            Act.Queue, wait.code if wait else Code.Starting, wait.message if wait else "its admission", status
+        )
 
     def _needs_drain(self) -> bool:
         spec, status = self.spec, self.status
@@ -328,7 +336,7 @@ class _Rules:
             wanted = not spec.steps or (spec.after_steps == "Hold" and bool(status.drained))
         return wanted and spec.drain.enabled and not self.node_gone and not is_drained(spec, status)
 
-    def _work(self) -> Decision | Status:
+    def _work(self) -> LifecycleDecision | Status:
         spec, status = self.spec, self.status
         if status.phase == "Pending":
             status = replace(status, next_retry=None)
@@ -340,26 +348,26 @@ class _Rules:
             return self._hold(replace(status, phase="Drained"))
         return self._restore(replace(status, phase="Restoring"))
 
-    def _drain(self, status: Status) -> Decision:
+    def _drain(self, status: Status) -> LifecycleDecision:
         if reason := self._suspension():
-            return self._wait("Suspended", reason, status)
+            return self._wait(Code.Suspended, reason, status)
         start = after(status.cordoned_at or self.now, self.spec.drain.delay)
         if self.now < start:
-            return self._wait("Delayed", f"drain.delay to end at {timestamp(start)}", status, start)
-        return self._do("Drain", "Draining", "its pods to be evicted", status)
+            return self._wait(Code.Delayed, f"drain.delay to end at {timestamp(start)}", status, start)
+        return self._do(Act.Drain, Code.Draining, "its pods to be evicted", status)
 
-    def _start_step(self, status: Status) -> Decision:
+    def _start_step(self, status: Status) -> LifecycleDecision:
         entry = status.steps[self.index or 0]
         if reason := self._suspension():
-            return self._wait("Suspended", reason, status)
+            return self._wait(Code.Suspended, reason, status)
         if status.next_retry and self.now < status.next_retry:
             waiting = f"another try of {entry.action} at {timestamp(status.next_retry)}, after: {entry.message}"
-            return self._wait("BackingOff", waiting, status, status.next_retry)
+            return self._wait(Code.BackingOff, waiting, status, status.next_retry)
         if wait := self.observed.step_wait:
             return self._wait(wait.code, wait.message, status)
-        return self._do("Prepare", "StartingStep", f"step {entry.action} to start", status)
+        return self._do(Act.Prepare, Code.StartingStep, f"step {entry.action} to start", status)
 
-    def _step_in_progress(self) -> Decision | Status:
+    def _step_in_progress(self) -> LifecycleDecision | Status:
         assert self.index is not None
         status, index = self.status, self.index
         step, entry = step_at(self.spec, status, index), status.steps[index]
@@ -370,13 +378,13 @@ class _Rules:
         if entry.state == "Checking":
             if not step.until:  # stored with no copy of the step, which has been edited since
                 return outcomes.check_ended(self.item, status, index, "", self.now)
-            return self._do("Check", "Checking", f"{step.until.action} to pass after {entry.action}", status)
+            return self._do(Act.Check, Code.Checking, f"{step.until.action} to pass after {entry.action}", status)
         registered_anew = self.rebooted and self.node is not None and not (self.holder or self.uncordoned)
         if entry.state == "Running":
             # The init container of NVIDIA's driver pod uncordons its node, before the driver is known to work.
             if (registered_anew or (step.daemon_set and self.uncordoned)) and not self.observed.result:
                 return self._cordon(status)
-            return self._do("Run", "RunningStep", f"step {entry.action} to end", status)
+            return self._do(Act.Run, Code.RunningStep, f"step {entry.action} to end", status)
         limit = after(entry.started_at or self.now, step.timeout) if parse_duration(step.timeout) else None
         waiting = self._reboot_wait()
         if not waiting or (limit and self.now >= limit):
@@ -384,7 +392,7 @@ class _Rules:
         if registered_anew:
             return self._cordon(status)
         waiting += f", after: {entry.message}" if entry.message else ""
-        return self._do("AwaitReboot", "Rebooting", waiting, status, limit)
+        return self._do(Act.AwaitReboot, Code.Rebooting, waiting, status, limit)
 
     def _reboot_wait(self) -> str:
         if self.node is None:
@@ -393,17 +401,17 @@ class _Rules:
             return f"node {self.name} to reboot"
         return "" if self.node.ready else f"node {self.name} to be Ready after its reboot"
 
-    def _hold(self, status: Status) -> Decision:
+    def _hold(self, status: Status) -> LifecycleDecision:
         """Someone may be working on the machine, so a pod that arrives now is listed, and changes nothing."""
         running = (pod for pod in self.observed.pods if not (pod.finished or daemon_set_of(pod) or is_mirror_pod(pod)))
         left = sorted(pod.key for pod in running) if status.drained else []
         status = replace(status, pods_left=tuple(left[:_MOST_PODS_LISTED]))
         note = f" (still on the node: {name_some(left, 3)})" if left else ""
         if self.spec.after_steps == "Remove":
-            return self._wait("WaitingForRemoval", f"node {self.name} to be deleted{note}", status)
-        return self._wait("Held", f"its release: delete it to uncordon the node{note}", status)
+            return self._wait(Code.WaitingForRemoval, f"node {self.name} to be deleted{note}", status)
+        return self._wait(Code.Held, f"its release: delete it to uncordon the node{note}", status)
 
-    def _restore(self, status: Status) -> Decision | Status:
+    def _restore(self, status: Status) -> LifecycleDecision | Status:
         """After the last step: wait, within that step's timeout, for the node to be back or to be replaced."""
         limit, timeout = None, ""
         if ran := [index for index, entry in enumerate(status.steps[: len(self.spec.steps)]) if entry.attempt]:
@@ -412,11 +420,11 @@ class _Rules:
             limit = after(ended, timeout) if parse_duration(timeout) else None
         if self.spec.after_steps != "Remove":
             decision, reason = (
-                self._do("AwaitNode", "WaitingForNode", f"node {self.name} to be back", status, limit),
+                self._do(Act.AwaitNode, Code.WaitingForNode, f"node {self.name} to be back", status, limit),
                 "NotBack",
             )
         elif waiting := self._removal_wait():
-            decision, reason = self._wait("WaitingForRemoval", waiting, status, limit), "NotRemoved"
+            decision, reason = self._wait(Code.WaitingForRemoval, waiting, status, limit), "NotRemoved"
         else:
             return outcomes.released(status)
         if limit and self.now >= limit:

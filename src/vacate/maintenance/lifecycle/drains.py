@@ -2,26 +2,27 @@
 
 import asyncio
 import logging
-import time
+import math
 from collections.abc import Callable, Sequence
 
 from vacate.api.maintenance import Maintenance
+from vacate.clock import monotonic, utcnow
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import Engine
 from vacate.drain.events import Event
 from vacate.drain.filters import running_jobs
 from vacate.drain.operations import drain_node
-from vacate.durations import format_duration, utcnow
+from vacate.durations import format_duration
 from vacate.errors import VacateError
 from vacate.kube.kinds import PODS
-from vacate.kube.objects import Node, namespace_of, node_of
+from vacate.kube.objects import Node
 from vacate.maintenance import metrics
 from vacate.maintenance.cache import Cache
 from vacate.maintenance.drain_options import drain_config
 from vacate.maintenance.holder import holder_of
 from vacate.maintenance.lifecycle.outcomes import Result, jobs_still_run
-from vacate.planning.preflight import preflight
-from vacate.tasks import Wakeup, task_group
+from vacate.planning.preflight import Blocker
+from vacate.tasks import task_group, until
 
 log = logging.getLogger("vacate.drain")
 _PREFLIGHT_SECONDS = 0.2  # between two looks, in a cluster whose pods change all the time
@@ -38,10 +39,10 @@ class Attempt:
         self._config = config_of(cache, item)
         self._evicted = 0
         self._blocking: Sequence[str] = ()  # PDBs
-        self._counted_until = time.monotonic()
+        self._counted_until = monotonic()
 
     async def run(self, node: Node) -> Result:
-        started, error = asyncio.get_running_loop().time(), ""
+        started, error = monotonic(), ""
         try:
             async with task_group() as group:
                 counting = group.create_task(self._count_blocked_time())
@@ -58,30 +59,33 @@ class Attempt:
                 counting.cancel()
         except VacateError as failure:
             error = str(failure)
-        metrics.DRAIN_SECONDS.observe(asyncio.get_running_loop().time() - started)
+        metrics.DRAIN_SECONDS.observe(monotonic() - started)
         return Result(error=error, pods_evicted=self._evicted)
 
     async def _preflight(self, node: str) -> None:
         """Evict nothing while the drain could not end. The node stays cordoned, since some operators react to that."""
-        cache, config, changed = self._cache, self._config, Wakeup()
+        cache, config = self._cache, self._config
         if self._item.spec.drain.refuse_while_jobs_run:
             pods = await cache.client.list(PODS, fields=f"spec.nodeName={node}")
             if jobs := running_jobs(pods, config, utcnow()):
                 raise VacateError(jobs_still_run(pod.key for pod in jobs))
-        give_up = time.monotonic() + config.timeout if config.timeout else None
-        with cache.pods.listen(changed.set), cache.pdbs.listen(changed.set):
-            while blocker := preflight(
-                cache.pods.by(node_of, node), lambda namespace: cache.pdbs.by(namespace_of, namespace), config, utcnow()
-            ):
+        blocker: Blocker | None = None
+
+        async def passes() -> bool:
+            nonlocal blocker
+            if blocker:
+                await asyncio.sleep(_PREFLIGHT_SECONDS)
+            if blocker := cache.preflight(node, config):
                 if blocker.action == "fail":
                     raise VacateError(blocker.message)
-                if give_up and time.monotonic() >= give_up:
-                    waited = format_duration(config.timeout)
-                    raise VacateError(f"timed out after {waited}, with no pod evicted: {blocker.message}")
                 self._waits(blocker.message, blocker.pdbs)
-                await asyncio.sleep(_PREFLIGHT_SECONDS)
-                await changed.wait(give_up and give_up - time.monotonic())
-                self._waits("", ())
+            return not blocker
+
+        if not await until(passes, cache.pods, cache.pdbs, within=config.timeout or math.inf) and blocker:
+            raise VacateError(
+                f"timed out after {format_duration(config.timeout)}, with no pod evicted: {blocker.message}"
+            )
+        self._waits("", ())
 
     def _on_event(self, event: Event) -> None:
         if event.type == "terminating":
@@ -97,7 +101,7 @@ class Attempt:
         self._blocked_on(pdbs)
 
     def _blocked_on(self, pdbs: Sequence[str]) -> None:
-        now = time.monotonic()
+        now = monotonic()
         for pdb in {*self._blocking, *pdbs}:
             metrics.BLOCKED.labels(pdb).inc(now - self._counted_until if pdb in self._blocking else 0)
         self._blocking, self._counted_until = pdbs, now

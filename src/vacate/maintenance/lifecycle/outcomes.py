@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from vacate.api.keys import RETRY
 from vacate.api.maintenance import Maintenance, Work
+from vacate.backoff import backoff_seconds
 from vacate.drain.filters import daemon_set_of
 from vacate.kube.objects import Node, Pod
 from vacate.maintenance.drain_options import digest
@@ -25,8 +26,6 @@ from vacate.maintenance.lifecycle.status import (
 )
 from vacate.nodes.back import has_rebooted, ready_daemon_sets
 from vacate.text import name_some
-
-_MOST_DOUBLINGS = 5
 
 
 class Result(msgspec.Struct, frozen=True):
@@ -104,7 +103,7 @@ def attempt_failed(item: Maintenance, status: Status, reason: str, error: str, n
     return replace(
         requeued(item.spec, status),
         phase="Pending",
-        next_retry=after(now, drain.backoff, 2 ** min(attempts - 1, _MOST_DOUBLINGS)),
+        next_retry=after(now, drain.backoff, backoff_seconds(attempts, first=1, longest=32)),
         failure_reason=reason,
         failure=one_line(error),
     )

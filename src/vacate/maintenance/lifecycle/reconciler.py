@@ -10,30 +10,30 @@ from msgspec.structs import replace
 from vacate.api.keys import FINALIZER
 from vacate.api.maintenance import MAINTENANCES, Maintenance, node_name_of
 from vacate.api.pool import emergency_stop
+from vacate.clock import utcnow
 from vacate.drain.context import Engine
 from vacate.drain.filters import running_jobs
-from vacate.durations import utcnow
 from vacate.errors import VacateError
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node, node_of
 from vacate.kube.workqueue import ERRORS
 from vacate.kube.writes import set_finalizer, write_status
-from vacate.maintenance.admission.decide import Wait
 from vacate.maintenance.admission.manager import Admission
 from vacate.maintenance.cache import Cache
 from vacate.maintenance.holder import holder_name
 from vacate.maintenance.lifecycle.cordons import cordon, release_node
-from vacate.maintenance.lifecycle.decide import Decision, Observed, decide
+from vacate.maintenance.lifecycle.decide import Act, LifecycleDecision, Observed, decide
 from vacate.maintenance.lifecycle.drains import Attempt, config_of
 from vacate.maintenance.lifecycle.outcomes import Result
 from vacate.maintenance.lifecycle.status import IN_PROGRESS, LONGEST_MESSAGE, Status, has_started
 from vacate.maintenance.lifecycle.steps import Steps
 from vacate.maintenance.validation import problem_with
 from vacate.tasks import stop
+from vacate.waits import Code, Wait
 
 log = logging.getLogger("vacate.maintenance")
 QUEUE = "maintenance"
-_LONG_ACTS = ("Drain", "Prepare", "Run", "AwaitReboot", "Check", "AwaitNode")
+_LONG_ACTS = (Act.Drain, Act.Prepare, Act.Run, Act.AwaitReboot, Act.Check, Act.AwaitNode)
 _PROGRESS_SECONDS = 0.5  # a drain's reason changes many times a second, and the status follows more slowly
 _SLOW_SECONDS = 2.0  # a write that takes longer shows in the status
 
@@ -57,7 +57,7 @@ class Reconciler:
     def join_queue(self, item: Maintenance) -> None:
         if (
             not item.unreadable
-            and decide(self._observe(item, self._cache.nodes.get(item.spec.node_name))).act == "Queue"
+            and decide(self._observe(item, self._cache.nodes.get(item.spec.node_name))).act == Act.Queue
         ):
             self._admission.enqueue(item)
 
@@ -78,22 +78,22 @@ class Reconciler:
         if _gives_up(item.status, decision.status):  # read from the API server: the cache may not show our own cordon
             node = await self._cache.client.find(NODES, item.spec.node_name)
             decision = decide(self._observe(item, node))
-        if decision.act == "Queue":
+        if decision.act == Act.Queue:
             self._admission.enqueue(item)
         else:
             self._admission.dequeue(self._uid)
         in_step = any(entry.state in IN_PROGRESS for entry in decision.status.steps)
-        if self._task and self._operation != decision.operation and not (in_step and decision.act == "Cordon"):
+        if self._task and self._operation != decision.operation and not (in_step and decision.act == Act.Cordon):
             await self._stop_task()  # first, so that no pod is evicted once the status says otherwise
             return 0
         if decision.status != item.status:
             return 0 if await self._write(item, decision.status) else None
         self._result = None
-        if decision.act != "Prepare" and not (in_step and decision.status.phase == "Working"):
+        if decision.act != Act.Prepare and not (in_step and decision.status.phase == "Working"):
             await self._steps.unlock()
         if decision.act in _LONG_ACTS:
             self._start(item, node, decision)
-        elif decision.act in ("Wait", "Queue"):
+        elif decision.act in (Act.Wait, Act.Queue):
             self._clear_progress()
         else:
             return await self._act(item, node, decision)
@@ -153,7 +153,7 @@ class Reconciler:
         for other in sorted(self._cache.maintenances.by(node_name_of, node), key=lambda other: other.name):
             working = other.uid != self._uid and other.status.phase == "Working"
             if working and any(entry.state in IN_PROGRESS for entry in other.status.steps):
-                return Wait("NodeLocked", f"the step of Maintenance {other.name} on the same node")
+                return Wait(Code.NodeLocked, f"the step of Maintenance {other.name} on the same node")
         return None
 
     async def _write(self, item: Maintenance, status: Status) -> bool:
@@ -167,7 +167,7 @@ class Reconciler:
         self._pruned = (stored.status, status) if stored and not stored.status.observed_generation else None
         return True
 
-    def _start(self, item: Maintenance, node: Node | None, decision: Decision) -> None:
+    def _start(self, item: Maintenance, node: Node | None, decision: LifecycleDecision) -> None:
         if not self._task:
             self._clear_progress()
             self._operation, self._steps.started = decision.operation, None
@@ -175,17 +175,17 @@ class Reconciler:
             self._task = asyncio.create_task(act, name=f"{decision.act} for {item.name}")
             self._task.add_done_callback(lambda _: self._enqueue())
 
-    async def _long_act(self, item: Maintenance, node: Node | None, decision: Decision) -> Result:
+    async def _long_act(self, item: Maintenance, node: Node | None, decision: LifecycleDecision) -> Result:
         match decision.act:
-            case "Drain" if node:
+            case Act.Drain if node:
                 return await Attempt(self._cache, self._engine, item, self._show).run(node)
-            case "Prepare":
+            case Act.Prepare:
                 return await self._steps.prepare(item, decision.step)
-            case "Run":
+            case Act.Run:
                 return await self._steps.run(item, decision.step)
-            case "AwaitReboot":
+            case Act.AwaitReboot:
                 return await self._steps.await_reboot(item)
-            case "Check":
+            case Act.Check:
                 return await self._steps.check(item, decision.step)
         return await self._steps.await_node(item)
 
@@ -195,7 +195,7 @@ class Reconciler:
         self._task = self._steps.started = None
         self._clear_progress()
 
-    async def _act(self, item: Maintenance, node: Node | None, decision: Decision) -> float | None:
+    async def _act(self, item: Maintenance, node: Node | None, decision: LifecycleDecision) -> float | None:
         """Do one write. If taking the node fails, that is a failed attempt; other errors are the work queue's."""
         writing = asyncio.create_task(self._short_act(item, node, decision), name=f"{decision.act} for {item.name}")
         try:
@@ -212,23 +212,23 @@ class Reconciler:
         finally:
             await stop(writing)
         self._clear_progress()
-        return None if decision.act in ("RemoveFinalizer", "Expire") else 0
+        return None if decision.act in (Act.RemoveFinalizer, Act.Expire) else 0
 
-    async def _short_act(self, item: Maintenance, node: Node | None, decision: Decision) -> None:
+    async def _short_act(self, item: Maintenance, node: Node | None, decision: LifecycleDecision) -> None:
         cache = self._cache
         match decision.act:
-            case "Cordon" if node:
+            case Act.Cordon if node:
                 self._uncordoned = False
                 await cordon(cache, item, node)
-            case "Uncordon":
+            case Act.Uncordon:
                 await self._uncordon(item.spec.node_name)
-            case "Requeue":
+            case Act.Requeue:
                 await self._admission.free(self._uid, keep_cordon=True)
-            case "FreeSlot":
+            case Act.FreeSlot:
                 await self._free_slot()
-            case "AddFinalizer" | "RemoveFinalizer":
-                await self._set_finalizer(item, present=decision.act == "AddFinalizer")
-            case "Expire":
+            case Act.AddFinalizer | Act.RemoveFinalizer:
+                await self._set_finalizer(item, present=decision.act == Act.AddFinalizer)
+            case Act.Expire:
                 await cache.client.delete(MAINTENANCES, item.name, uid=item.uid)
 
     async def _uncordon(self, node: str) -> None:
@@ -263,9 +263,9 @@ class Reconciler:
     async def _unreadable(self, item: Maintenance) -> None:
         """Only two fields are patched: the rest of the status may matter again once the object is corrected."""
         self._admission.dequeue(self._uid)
-        if self._task and not self._task.done() and self._operation.startswith("Run"):
+        if self._task and not self._task.done() and self._operation.startswith(Act.Run):
             return  # a started step finishes first
-        if not self._operation.startswith("Run"):
+        if not self._operation.startswith(Act.Run):
             await self._stop_task()
         message = f"an edit, because the spec cannot be read: {item.unreadable}"
         if item.terminating:

@@ -8,6 +8,7 @@ from vacate.api.common import with_condition
 from vacate.api.maintenance import Maintenance, MaintenanceStatus, Step, StepStatus, Work
 from vacate.durations import parse_duration
 from vacate.maintenance.drain_options import digest
+from vacate.waits import Code
 
 Status = MaintenanceStatus
 IN_PROGRESS = ("Running", "Rebooting", "Checking")  # states of a step
@@ -15,7 +16,7 @@ LONGEST_MESSAGE = 1000
 _RESTING = ("Drained", "Succeeded", "Failed")
 
 
-def after(moment: datetime, duration: str, times: int = 1) -> datetime:
+def after(moment: datetime, duration: str, times: float = 1) -> datetime:
     return moment + timedelta(seconds=min(parse_duration(duration) * times, 1e10))
 
 
@@ -88,7 +89,7 @@ def is_drained(spec: Work, status: Status) -> bool:
     return bool(status.cordoned_at and status.drained) and status.drained == digest(spec.drain)
 
 
-def with_conditions(item: Maintenance, status: Status, code: str, now: datetime, *, stalled: bool = False) -> Status:
+def with_conditions(item: Maintenance, status: Status, code: Code, now: datetime, *, stalled: bool = False) -> Status:
     """`code` says what it waits for, and `stalled` that only a person can end that wait.
 
     Ready, Reconciling and Stalled are as kstatus reads them.
@@ -108,7 +109,7 @@ def with_conditions(item: Maintenance, status: Status, code: str, now: datetime,
         ("Drained", drained, "Drained" if drained else phase if item.spec.drain.enabled else "DrainDisabled", ""),
         ("Failed", failed, *failure),
         ("Ready", ready, phase, ""),
-        ("Reconciling", not (ready or stalled), code, ""),
+        ("Reconciling", not (ready or stalled), status.failure_reason if code is Code.Failed else code, ""),
         ("Stalled", stalled, *((code, waiting) if stalled and not failed else failure)),
     ):
         conditions = with_condition(conditions, kind, holds, reason, message, generation=generation, now=now)

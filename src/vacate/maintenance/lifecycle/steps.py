@@ -3,18 +3,18 @@
 import asyncio
 import itertools
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from vacate.api.maintenance import MAINTENANCES, OUT_OF_SERVICE, Maintenance
+from vacate.backoff import backoff_seconds
+from vacate.clock import unix_time, utcnow
 from vacate.drain.check import check_drained
 from vacate.drain.context import Engine
-from vacate.durations import parse_duration, utcnow
+from vacate.durations import parse_duration
 from vacate.errors import NotFoundError, VacateError
 from vacate.kube.kinds import JOBS, NODES
 from vacate.kube.objects import Node, NodeMeta
-from vacate.kube.workqueue import backoff_seconds
 from vacate.kube.writes import Patch, update, whole_status
 from vacate.maintenance.actions.calls import ActionError, Call
 from vacate.maintenance.actions.daemon_sets import restart_pod
@@ -29,6 +29,8 @@ from vacate.maintenance.lifecycle.outcomes import Result
 from vacate.maintenance.lifecycle.status import after, is_drained, step_at, with_conditions
 from vacate.nodes.back import Before, has_rebooted, wait_until_back
 from vacate.nodes.lock import EXPIRY_SECONDS, NodeLock
+from vacate.tasks import until
+from vacate.waits import Code
 
 log = logging.getLogger("vacate.maintenance")
 _RESUMED_SECONDS = 30  # a try that a crash cut off gets at least this long, to learn how it went
@@ -106,18 +108,22 @@ class Steps:
         return await asyncio.Future[Result]()
 
     async def check(self, item: Maintenance, index: int) -> Result:
-        until, entry = step_at(item.spec, item.status, index).until, item.status.steps[index]
-        assert until is not None
+        check, entry = step_at(item.spec, item.status, index).until, item.status.steps[index]
+        assert check is not None
         await self._take_lock(item, adopt=True)
-        give_up = after(entry.started_at or utcnow(), until.within)
-        while True:
+        error = ""
+
+        async def passes() -> bool:
+            nonlocal error
             node = self._cache.nodes.get(item.spec.node_name) or await self._node(item)
-            call = Call(node, item, f"check/{time.time_ns()}", version=entry.version)
-            error = await run_action(self._cache, until.action, call, parse_duration(until.timeout))
-            if not error or (left := (give_up - utcnow()).total_seconds()) <= 0:
-                return Result(error=error)
-            self._show(f"{until.action} to pass after {entry.action}: {error}")
-            await asyncio.sleep(min(left, max(0.1, parse_duration(until.interval))))
+            call = Call(node, item, f"check/{unix_time()}", version=entry.version)
+            if error := await run_action(self._cache, check.action, call, parse_duration(check.timeout)):
+                self._show(f"{check.action} to pass after {entry.action}: {error}")
+            return not error
+
+        left = (after(entry.started_at or utcnow(), check.within) - utcnow()).total_seconds()
+        await until(passes, every=max(0.1, parse_duration(check.interval)), within=left)
+        return Result(error=error)
 
     async def await_node(self, item: Maintenance) -> Result:
         cache, name = self._cache, item.spec.node_name
@@ -153,7 +159,7 @@ class Steps:
             if current.uid != item.uid or tries != [("Running", item.status.steps[index].attempt)]:
                 return None
             status = outcomes.action_ended(current, current.status, index, result, None, utcnow())
-            return whole_status(with_conditions(current, status, "RunningStep", utcnow()))
+            return whole_status(with_conditions(current, status, Code.RunningStep, utcnow()))
 
         try:
             result = await running

@@ -3,12 +3,12 @@
 import asyncio
 import os
 import re
-import time
 from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 from typing import Self
 
+from vacate.clock import monotonic
 from vacate.errors import ConfigError
 from vacate.files import read_bytes
 from vacate.kube.client import Client
@@ -59,13 +59,13 @@ class Cluster:
         self._listed_at = 0.0
 
     def recent_nodes(self) -> NodeIndex | None:
-        if time.monotonic() - self._listed_at > _NODE_LIST_SECONDS:
+        if monotonic() - self._listed_at > _NODE_LIST_SECONDS:
             self._nodes, self.unknown_values = None, set()
         return self._nodes
 
     async def list_nodes(self) -> NodeIndex:
         nodes = self._nodes = NodeIndex(await self.client.list(NODES))
-        self._listed_at = time.monotonic()
+        self._listed_at = monotonic()
         self.unknown_values = {value for value in islice(self.unknown_values, _MOST_UNKNOWN) if not nodes.find(value)}
         return nodes
 

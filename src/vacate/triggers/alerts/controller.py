@@ -1,10 +1,9 @@
 """The leader's part in alerts. They themselves are stored by whichever replica receives them."""
 
-import time
-
 from vacate.api.keys import ANSWERED_PREFIX, FIRING, REMOTE_ANSWERED_PREFIX, REMOTE_RULE
 from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.api.triggers import AlertTrigger
+from vacate.clock import unix_time
 from vacate.kube.workqueue import WorkQueue
 from vacate.kube.writes import patch_if_unchanged
 from vacate.maintenance.cache import Cache
@@ -29,7 +28,7 @@ class AlertController(Controller[AlertTrigger]):
     @classmethod
     async def run_for_all_rules(cls, cache: Cache) -> None:
         """Resolves expired alerts, and withdraws the requests that have ended. Their rule may be in another cluster."""
-        started = time.time()
+        started = unix_time()
 
         async def reconcile(name: str) -> float | None:
             if (item := cache.maintenances.get(name)) is None or item.terminating:
@@ -39,10 +38,10 @@ class AlertController(Controller[AlertTrigger]):
                 cache.recorder.node(item.spec.node_name, "MaintenanceWithdrawn", message)
             # Repeats may have been lost while no replica ran, so their sender gets the time for another.
             due = {key: at if at > started else started + _REPEAT_SECONDS for key, at in expiries_of(item).items()}
-            if expired := {identity for identity, at in due.items() if at <= time.time()}:
+            if expired := {identity for identity, at in due.items() if at <= unix_time()}:
                 await _resolve(cache, item, expired)
                 return None
-            return min(due.values()) - time.time() if due else None
+            return min(due.values()) - unix_time() if due else None
 
         queue = WorkQueue("ended-alerts", reconcile)
 

@@ -9,7 +9,8 @@ import msgspec
 
 from vacate.api.rule import RULES, MaintenanceRule, Refusal, rule_problem
 from vacate.api.triggers import AlertTrigger
-from vacate.durations import timestamp, utcnow
+from vacate.clock import utcnow
+from vacate.durations import timestamp
 from vacate.errors import VacateError
 from vacate.tasks import gather
 from vacate.text import name_some, printable

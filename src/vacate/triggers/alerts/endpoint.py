@@ -12,7 +12,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from vacate.durations import utcnow
+from vacate.clock import utcnow
 from vacate.errors import ConfigError, VacateError
 from vacate.files import read_text
 from vacate.kube.kubeconfig import ConnectOptions

@@ -11,6 +11,7 @@ from vacate.api.keys import RELEASE
 from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.api.rule import MaintenanceRule
 from vacate.api.triggers import AlertTrigger
+from vacate.backoff import backoff_seconds
 from vacate.errors import VacateError
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node
@@ -29,14 +30,14 @@ from vacate.triggers.requests import over_max_nodes
 _FEW_NODES = 16  # up to here, getting each by name is cheaper than listing a large cluster
 _TRIES = 8
 
-Code = Literal[
+OutcomeCode = Literal[
     "Requested", "Withdrawn", "Recorded", "Unchanged", "DryRun", "NotSelected", "NoRule", "Unreadable",
     "UnknownNode", "UnknownCluster", "TooManyNodes", "NotStored",
 ]  # fmt: skip
 
 
 class Outcome(msgspec.Struct, frozen=True):
-    code: Code
+    code: OutcomeCode
     node: str = ""
     message: str = ""
 
@@ -129,7 +130,7 @@ class Store:
                 change = decide(alerts, node, maintenance, memory.answered(node, key))
                 if change.action == "wait":
                     why = "the last one is still being released"
-                    await asyncio.sleep(0.1 * attempt)
+                    await asyncio.sleep(backoff_seconds(attempt + 1, longest=0.5))
                 elif outcome := await self._apply(change, node, alerts, maintenance, too_many):
                     return outcome
                 maintenance = await self._client.find(MAINTENANCES, self._name(node.name))

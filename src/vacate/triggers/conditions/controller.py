@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import partial
 
 from vacate.api.triggers import ConditionTrigger
-from vacate.durations import utcnow
+from vacate.clock import utcnow
 from vacate.errors import ConfigError
 from vacate.kube.objects import Condition
 from vacate.maintenance.cache import Cache

@@ -1,11 +1,11 @@
 """Watches the DaemonSet and its pods, requests nodes, and publishes each node's state."""
 
-import time
 from collections.abc import Collection
 
 import msgspec
 
 from vacate.api.triggers import DaemonSetUpdateTrigger
+from vacate.clock import monotonic
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import DAEMON_SETS
 from vacate.kube.objects import Node, Object, Pod, Slim, Strategy, node_of
@@ -67,11 +67,11 @@ class DaemonSetUpdateController(Controller[DaemonSetUpdateTrigger]):
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if old and new and new.name in self._labelled and self._label in old.labels.keys() - new.labels.keys():
-            self._conflict.removed(new.name, time.monotonic())
-            self._paused = self._conflict.seconds_paused(time.monotonic()) > 0
+            self._conflict.removed(new.name, monotonic())
+            self._paused = self._conflict.seconds_paused(monotonic()) > 0
 
     async def reconcile_rule(self) -> float | None:
-        now = time.monotonic()
+        now = monotonic()
         paused, reported = self._conflict.seconds_paused(now), self._conflict.seconds_reported(now)
         message = (
             f"something keeps removing the node label {self._label}, as NVIDIA's operators do with autoUpgrade off. "

@@ -1,7 +1,7 @@
 """Follows one rule's label, annotation or age."""
 
 from vacate.api.triggers import NodeTrigger
-from vacate.durations import utcnow
+from vacate.clock import utcnow
 from vacate.triggers.context import Controller
 from vacate.triggers.node.decide import Signal, decide, read_signal, trigger_problem
 

@@ -1,9 +1,8 @@
 """The controller's part of the repair queue. Entries come from `vacate repair add`, and run as any Maintenance."""
 
-import time
-
 from vacate.api.keys import ANNOUNCED, CAUSE
 from vacate.api.triggers import RepairTrigger
+from vacate.clock import monotonic, unix_time
 from vacate.durations import parse_duration
 from vacate.maintenance.actions.calls import Call
 from vacate.maintenance.actions.run import run_action
@@ -32,10 +31,10 @@ class RepairController(Controller[RepairTrigger]):
             self.context.announce(name, entry.annotations.get(CAUSE, entry.spec.reason))
         if not (until := check_while_queued(entry)) or not (node := self.cache.nodes.get(name)):
             return None
-        if due and due <= time.monotonic():
-            call, due = Call(node, entry, f"queued/{time.time_ns()}", version=entry.spec.version or ""), None
+        if due and due <= monotonic():
+            call, due = Call(node, entry, f"queued/{unix_time()}", version=entry.spec.version or ""), None
             healthy = not await run_action(self.cache, until.action, call, parse_duration(until.timeout))
             if healthy and (now := self.context.maintenance(name)) and now.uid == entry.uid and check_while_queued(now):
                 await self.context.apply(name, Decision(withdraw=f"it has recovered: {until.action} passes"))
-        due = self._next_check[name] = due or time.monotonic() + max(parse_duration(until.interval), 1)
-        return due - time.monotonic()
+        due = self._next_check[name] = due or monotonic() + max(parse_duration(until.interval), 1)
+        return due - monotonic()

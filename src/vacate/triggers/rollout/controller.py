@@ -6,7 +6,7 @@ import msgspec
 
 from vacate.api.keys import PROGRESS_PREFIX
 from vacate.api.triggers import RolloutTrigger
-from vacate.durations import utcnow
+from vacate.clock import utcnow
 from vacate.triggers.context import Controller
 from vacate.triggers.rollout.decide import Standing, decide, plan, read_progress, result, rule_problem, standing
 

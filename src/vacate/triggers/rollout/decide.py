@@ -103,7 +103,7 @@ def result(node: Node | None, item: Maintenance | None, known: Progress, now: da
 def standing(
     version: str, node: Node | None, item: Maintenance | None, progress: Progress, *, selected: bool
 ) -> Standing:
-    unhealthy = node and why_unhealthy(node)
+    unhealthy = why_unhealthy(node) if node else ""
     rank = (item is not None and not is_finished(item), not progress.failed, bool(unhealthy))
     base = Standing("Todo", selected, rank=(*rank, bool(node and is_quorum_member(node))))
     if item and KEEP in item.annotations and not item.terminating:
@@ -121,9 +121,7 @@ def standing(
         return base
     if progress.failed:
         return replace(base, state="Released")
-    return replace(
-        base, state="Done", finished_at=progress.finished_at, unhealthy=unhealthy.message if unhealthy else ""
-    )
+    return replace(base, state="Done", finished_at=progress.finished_at, unhealthy=unhealthy)
 
 
 def plan(trigger: RolloutTrigger, nodes: Mapping[str, Standing], chosen: Container[str], now: datetime) -> Plan:
