@@ -1,9 +1,13 @@
-"""`vacate plan --all` on 1,000 nodes and 30,000 pods, beside `kubectl get pods -A -o json`, which needs 12 GB."""
+"""Planning a large cluster.
+
+all    `vacate plan --all` on 1,000 nodes and 30,000 pods, beside `kubectl get pods -A -o json`, which needs 12 GB
+order  the CPU time of ordering a roll of 5,000 nodes with 30,000 pods
+"""
 
 import asyncio
 import json
 
-from benchmarks.fleet import APP, Cluster, Size, in_parallel
+from benchmarks.fleet import APP, Cluster, Size, in_parallel, node_name
 from benchmarks.harness import Options, measure, median, megabytes, note, parse_options, print_table, seconds
 from benchmarks.objects import ZONE
 from benchmarks.probes import until_calm
@@ -15,6 +19,7 @@ _OWN = {"labelSelector": {"matchLabels": {"app": APP}}}
 _APART = {"requiredDuringSchedulingIgnoredDuringExecution": [_OWN | {"topologyKey": "kubernetes.io/hostname"}]}
 _SPREAD = _OWN | {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
 RULES: list[Manifest] = [{}, {"affinity": {"podAntiAffinity": _APART}}, {"topologySpreadConstraints": [_SPREAD]}]
+ORDERS = (("--max-unavailable=1",), ("--max-unavailable=20%",), ("--max-unavailable=50", f"--topology-key={ZONE}"))
 
 
 async def fill(cluster: Cluster, size: Size) -> None:
@@ -34,7 +39,26 @@ async def fill(cluster: Cluster, size: Size) -> None:
     await until_calm(cluster.sandbox)
 
 
-async def main(options: Options) -> None:
+async def order(options: Options) -> None:
+    size = Size(50, 300) if options.quick else Size(5000, 30_000)
+    async with Sandbox.temporary(workloads=False) as sandbox, sandbox.client() as client:
+        note(f"Building {size}")
+        await fill(Cluster(sandbox, client, options.objects), size)
+
+        async def cpu_seconds(*flags: str) -> float:
+            command = (*options.vacate, "roll", "--dry-run", "--no-plan", *flags, "--", "true")
+            return median([await measure(sandbox, *command) for _ in range(options.runs)]).cpu_seconds
+
+        reading = await cpu_seconds(node_name(0))
+        rows: list[list[object]] = [["one node, which only reads the cluster", seconds(reading), ""]]
+        for flags in ORDERS:
+            spent = await cpu_seconds("-l", "pool=fleet", *flags)
+            rows.append([f"all, with `{' '.join(flags)}`", seconds(spent), seconds(spent - reading)])
+    caption = f"`roll --dry-run --no-plan`, with {size}. The median of {options.runs} runs."
+    print_table(caption, ["Nodes", "CPU time", "More than for one node"], rows)
+
+
+async def plan_all(options: Options) -> None:
     size, command = Size(30, 900) if options.quick else Size(1000, 30_000), ("plan", "--all", "-o", "json")
     async with Sandbox.temporary(workloads=False) as sandbox, sandbox.client() as client:
         note(f"Building {size}")
@@ -58,5 +82,12 @@ async def main(options: Options) -> None:
     print_table(caption, ["Command", "Time", "CPU time", "Memory", "Requests"], rows)
 
 
+async def main(options: Options) -> None:
+    for name in options.scenes:
+        await SCENES[name](options)
+
+
+SCENES = {"all": plan_all, "order": order}
+
 if __name__ == "__main__":
-    asyncio.run(main(parse_options(__doc__, ["all"])))
+    asyncio.run(main(parse_options(__doc__, list(SCENES))))

@@ -14,9 +14,8 @@ from benchmarks.bounds import Timing, least_moves, least_seconds
 from benchmarks.harness import Options, excess, measure, note, parse_options, print_table, seconds
 from benchmarks.probes import until_calm
 from vacate.kube.informer import Informer
-from vacate.kube.kinds import LEASES, NODES, PODS
+from vacate.kube.kinds import LEASES, NODE_LEASE_NAMESPACE, NODES, PODS
 from vacate.kube.objects import Lease, Node
-from vacate.nodes.back import LEASE_NAMESPACE
 from vacate.sandbox import manifests as m
 from vacate.sandbox.plane import Sandbox
 from vacate.sandbox.stage import create, until_running
@@ -105,7 +104,7 @@ async def roll_once(scene: Scene, options: Options, tool: str, at_a_time: int) -
         async with (
             Informer(client, PODS, NAMESPACE) as pods,
             Informer(client, NODES) as nodes,
-            Informer(client, LEASES, LEASE_NAMESPACE) as leases,
+            Informer(client, LEASES, NODE_LEASE_NAMESPACE) as leases,
         ):
             placement = {node.name: Counter[str]() for node in nodes.values()}
             for pod in pods.values():

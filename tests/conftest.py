@@ -1,10 +1,12 @@
+import asyncio
 import compileall
 import os
 from pathlib import Path
 
 import pytest
 
-import vacate
+import vacate.clock
+from tests.support.clock import SkippingClock
 from tests.support.cluster import Cluster, lasting_sandbox
 from tests.support.proxy import FaultProxy
 from vacate.sandbox.processes import isolated_environment
@@ -43,3 +45,12 @@ async def cluster(sandbox, tmp_path):
 async def proxy(sandbox, tmp_path):
     async with FaultProxy(sandbox, tmp_path) as running:
         yield running
+
+
+@pytest.fixture
+async def clock(monkeypatch):
+    """The clock of Vacate's code in this process. The sandbox and the commands that a test starts keep real time."""
+    skipping = SkippingClock()
+    monkeypatch.setattr(vacate.clock, "current", skipping)
+    monkeypatch.setattr(asyncio.get_running_loop(), "time", skipping.monotonic)
+    return skipping

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from vacate.planning.report import NodePlan as NodePlan
     from vacate.planning.report import Plan as Plan
     from vacate.planning.report import PodPlan as PodPlan
-    from vacate.report.model import Report as Report
+    from vacate.report.file import Report as Report
     from vacate.roll.events import RollError as RollError
     from vacate.roll.events import RollEvent as RollEvent
 else:
@@ -41,7 +41,7 @@ else:
         "kube.kubeconfig": "ConnectOptions",
         "library": "Cluster connect",
         "planning.report": "Finding NodePlan Plan PodPlan",
-        "report.model": "Report",
+        "report.file": "Report",
         "roll.events": "RollError RollEvent",
     }
     _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

@@ -1,9 +1,7 @@
 """Reads the YAML (or JSON) files that users write. A value is used as written, or refused with its line."""
 
-import codecs
 import logging
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -21,7 +19,6 @@ _YAML = "tag:yaml.org,2002:"
 # In a Kubernetes manifest, whose schema we do not have, what stands under these keys is always text.
 _TEXT_KEYS = ("command", "args", "image", "name", "key", "value", "values", "labels", "annotations", "nodeSelector")
 _TEXT, _ANY = types.StrType(), types.AnyType()
-_Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 log = logging.getLogger("vacate.warnings")
 
 
@@ -38,27 +35,26 @@ def read_bytes(path: str | Path, what: str) -> bytes:
 
 
 def read_text(path: str | Path, what: str) -> str:
-    raw = read_bytes(path, what)
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    with suppress(UnicodeDecodeError):
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-        if "\0" not in text:  # else it is binary, or UTF-16 without its mark
-            return text
-    raise ConfigError(f"{what} {path} is not UTF-8 text: save it as UTF-8")
+    try:
+        return read_bytes(path, what).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError(f"{what} {path} is not UTF-8 text: save it as UTF-8") from None
 
 
 def read_yaml(path: str | Path, shape: type[T], what: str, *, first_document: bool = False) -> T:
     """Read a file's one document as `shape`. Errors give a line and a key, never the text: it may be secret."""
-    text, name = read_text(path, what), f"{what} {path}"
+    content, name = read_bytes(path, what), f"{what} {path}"
     try:
-        _check_limits(text, name)
-        documents = [node for node in yaml.compose_all(text, _Loader) if node.tag != f"{_YAML}null"]
+        _check_limits(content, name)
+        documents = [node for node in yaml.compose_all(content, yaml.CSafeLoader) if node.tag != f"{_YAML}null"]
         if len(documents) > 1 and not first_document:
             raise ConfigError(f"{name} holds {len(documents)} YAML documents: keep one to a file")
         if not documents:
             return msgspec.convert({}, shape)
         reader = _Reader(name)
         return cast(T, reader.convert(reader.read(documents[0], types.type_info(shape), ""), shape, documents[0], ""))
+    except yaml.reader.ReaderError:
+        raise ConfigError(f"{name} is not UTF-8 text: save it as UTF-8") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
         # PyYAML lets the built-in ones escape when a value does not fit its tag.
         mark = getattr(error, "problem_mark", None)
@@ -66,12 +62,12 @@ def read_yaml(path: str | Path, shape: type[T], what: str, *, first_document: bo
         raise ConfigError(f"{name} is not valid YAML{where}: check indentation and quotes") from None
 
 
-def _check_limits(text: str, name: str) -> None:
+def _check_limits(content: bytes, name: str) -> None:
     """Before anything is built: a few hundred bytes of nested aliases can stand for gigabytes."""
     size, deepest = 0, [0]
     opened: list[tuple[str | None, int]] = []  # each collection's anchor, and the size at its start
     anchors: dict[str | None, tuple[int, int]] = {}  # size and depth
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(content, yaml.CSafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, size))
             deepest.append(len(opened))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
+from vacate.admin.pool_warnings import warn_of_pools
 from vacate.drain import cordoning, operations
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import Engine
@@ -23,7 +24,7 @@ from vacate.text import name_some
 if TYPE_CHECKING:
     from vacate.admin.nodes import Holder
     from vacate.planning.report import Finding, Plan
-    from vacate.report.model import Report
+    from vacate.report.file import Report
     from vacate.roll.events import RollEvent
 
 E = TypeVar("E")
@@ -104,7 +105,9 @@ class Cluster:
         config = DrainConfig.of(options)
         if not on_report:
             async with _in_order(on_event) as send:
-                return await operations.drain_nodes(self._engine, nodes, selector, config, parallel, send)
+                return await operations.drain_nodes(
+                    self._engine, nodes, selector, config, parallel, send, advise=warn_of_pools
+                )
         from vacate.report.observer import Observer
 
         if config.dry_run != "none":
@@ -112,7 +115,9 @@ class Cluster:
         observer = Observer("drain")
         async with _in_order(on_report) as deliver, observer.reporting(deliver), observer.watching(self._client):
             async with _in_order(observer.on_event, on_event) as send:
-                outcomes = await operations.drain_nodes(self._engine, nodes, selector, config, parallel, send)
+                outcomes = await operations.drain_nodes(
+                    self._engine, nodes, selector, config, parallel, send, advise=warn_of_pools
+                )
             observer.end_drains(outcomes)
             await observer.wait_for_replacements()
         return outcomes
@@ -132,13 +137,14 @@ class Cluster:
         command_timeout: float = 0,
         ready_timeout: float = 900,
         keep_one_ready: bool = True,
+        ignore_pools: bool = False,
         plan: bool = True,
         on_event: Callable[["Event | RollEvent"], object] | None = None,
         on_report: _OnReport | None = None,
     ) -> "Report":
         """For each node: drain it, `await action(its name)`, wait until it is back, and uncordon it.
 
-        It raises `RollError` at the first failure. Another call with the same `name` resumes.
+        It raises `RollError` at the first failure, and under the emergency stop. A call with the same `name` resumes.
         """
         from vacate.report.observer import Observer
         from vacate.roll.options import RollOptions
@@ -155,6 +161,7 @@ class Cluster:
             expect_replacement=expect_replacement,
             command_timeout=command_timeout,
             ready_timeout=ready_timeout,
+            ignore_pools=ignore_pools,
         )
         names, config = (
             [nodes] if isinstance(nodes, str) else nodes,

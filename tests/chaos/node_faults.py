@@ -11,7 +11,7 @@ from aiohttp import web
 
 from tests.chaos.doors import Command, Request, Requests, Roll, step
 from tests.chaos.scene import DENIAL, DENY
-from tests.chaos.watcher import BARE, NEEDS_NO_DRAIN, PROTECTED, REBOOT, RESTRICTED, holders, ready
+from tests.chaos.watcher import BARE, NEEDS_NO_DRAIN, PROTECTED, REBOOT, RESTRICTED, cordoned, holders, ready
 from vacate.sandbox import manifests as m
 
 
@@ -264,6 +264,19 @@ async def other_door(scene, door, rng, a, b):
 
 
 # The roll's own troubles.
+
+
+@fault(Requests, Roll, limit=2)
+async def one_pool_for_both(scene, door, rng, a, b):
+    """Both doors come for a pool at once, and want more nodes than it has slots."""
+    (c,) = {f"{a[:-1]}{letter}" for letter in "abc"} - {a, b}
+    other = Roll if door is Requests else Requests
+    with scene.machines.holding([a]) as started:
+        first = await door(scene, [a]).start()
+        await scene.until(lambda: started, "the first command")
+        second = await other(scene, [b, c], limit=2).start()
+        await scene.until(lambda: any(cordoned(scene.watcher.nodes[node]) for node in (b, c)), "the other door")
+    await asyncio.gather(first.finish(), second.finish())
 
 
 @fault(Roll, limit=2)

@@ -12,7 +12,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tests.chaos.machines import Machines
-from tests.chaos.watcher import BY_HAND, NEEDS_NO_DRAIN, PAIR, QUORUM, REBOOT, RESTRICTED, cordoned, ready, terminating
+from tests.chaos.watcher import (
+    BY_HAND,
+    DEFAULT_POOL,
+    NEEDS_NO_DRAIN,
+    PAIR,
+    QUORUM,
+    REBOOT,
+    RESTRICTED,
+    cordoned,
+    ready,
+    terminating,
+)
 from tests.support.controller import add_pool
 from vacate.errors import ApiError
 from vacate.sandbox import manifests as m
@@ -44,7 +55,7 @@ POOLS = {
     "right": (SHARED[6:12], 3),
     "gpu": (SHARED[4:8], 2),
     "the control plane": (SHARED[9:12], 1),
-    "the default pool": (SHARED[12:], 1),
+    DEFAULT_POOL: (SHARED[12:], 1),
 } | {rack.name: (rack.nodes, rack.limit) for rack in RACKS}
 NODES = SHARED + [node for rack in RACKS for node in rack.nodes]
 PODS = 14 + 2 * len(RACKS) + len(NODES)

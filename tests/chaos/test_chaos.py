@@ -121,7 +121,11 @@ async def wind_down(scene):
 def report(chaos, users, watcher, seconds):
     lines = [f"\n{chaos.done.total()} faults in {seconds:.0f} s, with seed {SEED}:"]
     lines += [f"{n:6}  {name}, {chaos.seconds[name] / n:.1f} s each" for name, n in sorted(chaos.done.items())]
-    lines += [f"work on the shared nodes: {dict(users.outcomes)}", "invariant  checks  violations"]
+    lines += [f"work on the shared nodes: {dict(users.outcomes)}"]
+    lines += [
+        f"admissions after which both doors held nodes of one pool: {watcher.shared}",
+        "invariant  checks  violations",
+    ]
     broken = Counter(violation.invariant for violation in watcher.violations)
     lines += [f"{number:9} {watcher.checks[number]:7} {broken[number]:11}" for number in range(1, 13)]
     lines += [f"\ninvariant {item.invariant} on {item.node}: {item.text}" for item in watcher.violations[:20]]
@@ -161,3 +165,4 @@ async def test_no_fault_breaks_an_invariant(sandbox, proxy, tmp_path):
     assert chaos.done.total() == len(faults)
     # A run in which a check never came up would have shown nothing.
     assert ONLY or all(watcher.checks[number] for number in range(1, 13))
+    assert ONLY or watcher.shared

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.chaos import watcher
-from tests.chaos.watcher import BARE, BY_HAND, PAIR, PROTECTED, QUORUM, SLACK, Watcher
+from tests.chaos.watcher import BARE, BY_HAND, PAIR, PROTECTED, SLACK, Watcher
 
 POD_PATH = "/api/v1/namespaces/ns/pods/web"
 WITH_UID = json.dumps({"deleteOptions": {"preconditions": {"uid": "1"}}})
@@ -188,15 +188,16 @@ STORIES = {
         lambda bad: Story(limit=2 - bad).working(action="reboot").vanish().held(N, node="b"),
     ),
     "a roll exceeds its limit": (7, lambda bad: Story().roll(limit=2 - bad).held(ROLL).held(ROLL, node="b")),
-    "a roll takes two quorum members": (
+    "a roll takes a slot that a request has": (7, lambda bad: Story(limit=2 - bad).held(M, node="b").roll().held(ROLL)),
+    "a request takes a slot that a roll has": (7, lambda bad: Story(limit=2 - bad).roll().held(ROLL).held(M, node="b")),
+    "a roll with no slot does not turn back": (
         7,
         lambda bad: (
-            Story()
-            .node(labels={QUORUM: ""})
-            .node("b" if bad else "c", labels={QUORUM: ""})
-            .roll(limit=2)
+            Story(limit=1)
+            .roll(phase="draining")
+            .held(M, node="b")
             .held(ROLL)
-            .held(ROLL, node="b")
+            .when(bad, lambda story: story.roll().start(ROLL))
         ),
     ),
     "a person's cordon is lifted": (8, lambda bad: Story().by_hand(True).held("drain").node(cordoned=not bad)),

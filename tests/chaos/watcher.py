@@ -8,12 +8,15 @@ import json
 import re
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
+from functools import partial
 
 BY_HAND = "chaos.example/by-hand"  # a new value marks a person's cordon or uncordon
 BARE = "chaos.example/bare"  # a pod that every drain must refuse
 PAIR = "chaos.example/pair"  # a pod of a workload with two replicas and no PDB
 PROTECTED = "node-restriction.kubernetes.io/"
 QUORUM = "node-role.kubernetes.io/control-plane"
+ROLL_SLOT = "vacate.dev/roll-slot"
+DEFAULT_POOL = "the default pool"
 NEEDS_NO_DRAIN, REBOOT, RESTRICTED = "nudge", "reboot", "restricted"  # actions
 SLACK = 180  # seconds by which a wait may be late: leaders change, and the API server restarts
 LONG = 300  # a timeout of this many seconds does not run out in a test
@@ -95,6 +98,10 @@ def holders(node):
     return {re.sub(r"^(roll)-.*|^(maintenance/[^/]+).*", r"\1\2", h["name"]): h for h in record.get("holders", ())}
 
 
+def roll_phase(node):
+    return json.loads(annotations(node).get("vacate.dev/roll", "{}")).get("phase") if node else None
+
+
 def seconds(duration):
     return int(duration[:-1]) * {"s": 1, "m": 60}[duration[-1]]
 
@@ -115,6 +122,7 @@ class Watcher:
         self.violations = []
         self.checks = Counter()  # by invariant: how often it could have been found broken
         self.peaks = dict.fromkeys(pools, 0)
+        self.shared = 0  # admissions after which both doors held nodes of one pool
         self.trails = defaultdict(lambda: deque(maxlen=60))  # by node: what led up to now
         self.nodes, self.pods, self.maintenances, self.jobs = {}, {}, {}, {}
         self.leader, self.ledger, self.heartbeats = "", None, Counter()
@@ -390,8 +398,9 @@ class Watcher:
         if work.action != NEEDS_NO_DRAIN:
             self._check_drained(node, work.holder, claim)
         if work.holder == "roll":
-            mark = annotations(self.nodes[node]).get("vacate.dev/roll", "{}") if node in self.nodes else "{}"
-            self._check(6, json.loads(mark).get("phase") == "running", node, f"{claim} before the node said so")
+            self._check(6, roll_phase(self.nodes.get(node)) == "running", node, f"{claim} before the node said so")
+            if node in self.nodes and not self._slot_of_roll(node):
+                self._check_pools(node, "roll", was_available=False)
             return
         item = self._maintenance(task) or {"metadata": {}}
         begun = any(step.get("attempt") for step in item.get("status", {}).get("steps", ()))
@@ -405,44 +414,59 @@ class Watcher:
                 and other != node
                 and any(node in nodes and other in nodes for nodes, _ in self._pools.values())
             ):
-                self._check(9, not ready(self.nodes[node]), node, f"{claim}, which has failed on {other}")
+                self._check(9, False, node, f"{claim}, which has failed on {other}")
 
     def _check_admission(self, name, holder, before, was_available):
-        if holder == "roll":
-            if was_available:  # it may take a node that is out of service already
-                task, limit = self._rolls[name]
-                nodes = [node for node, roll in self._rolls.items() if roll[0] == task]
-                quorum = [node for node in nodes if node in self.nodes and QUORUM in labels(self.nodes[node])]
-                self._check_limit(name, task, task, nodes, limit, was_available)
-                self._check_limit(name, task, "the control plane", quorum, 1, was_available)
-        elif holder.startswith("maintenance/") and not any(other.startswith("maintenance/") for other in before):
-            for pool, (nodes, limit) in self._pools.items():
-                held = self._check_limit(name, holder, pool, nodes, limit, was_available)
-                self.peaks[pool] = max(self.peaks[pool], held)
+        if holder == "roll" and was_available:  # it may take a node that is out of service already
+            task, limit = self._rolls[name]
+            nodes = [node for node, roll in self._rolls.items() if roll[0] == task]
+            self._check_limit(name, task, task, nodes, limit, lambda _, other: other == "roll", was_available)
+        if self._takes_slot(name, holder) and not any(self._takes_slot(name, other) for other in before):
+            self._check_pools(name, holder, was_available)
 
-    def _check_limit(self, name, task, pool, nodes, limit, was_available):
-        """What one door holds is within the limit, always. Others' cordons count if they are older than the task."""
-        if name not in nodes:
-            return 0
+    def _slot_of_roll(self, node):
+        slots = (item for item in self.maintenances.values() if ROLL_SLOT in labels(item))
+        return next((item for item in slots if item["spec"]["nodeName"] == node), None)
 
-        def counts(holder):
-            if task.startswith("roll/") or holder == "roll":
-                return task.startswith("roll/") and holder == "roll"
-            repairs_past_it = not ready(self.nodes[name]) and phase(self._maintenance(holder)) == "Failed"
-            return holder.startswith("maintenance/") and not repairs_past_it
+    def _takes_slot(self, node, holder):
+        """A roll that has no slot cordons first, and turns back if another was quicker. It counts from its command."""
+        if holder != "roll":
+            return holder.startswith("maintenance/")
+        return bool(self._slot_of_roll(node)) or roll_phase(self.nodes.get(node)) in ("running", "returning")
 
-        def held(node):
+    def _check_pools(self, name, holder, was_available):
+        """The nodes of both doors count together. Only the default pool is for Maintenances alone."""
+
+        def counts(node, other, pool):
+            item = self._slot_of_roll(node) if other == "roll" else self._maintenance(other)
+            repairs_past_it = not ready(self.nodes[name]) and (phase(item) == "Failed" or not item)
+            return self._takes_slot(node, other) and not repairs_past_it and (other, pool) != ("roll", DEFAULT_POOL)
+
+        task = self._rolls[name][0] if holder == "roll" else holder
+        for pool, (nodes, limit) in self._pools.items():
+            if name in nodes and (holder, pool) != ("roll", DEFAULT_POOL):
+                doors = self._check_limit(name, task, pool, nodes, limit, partial(counts, pool=pool), was_available)
+                self.peaks[pool] = max(self.peaks[pool], len(doors))
+                self.shared += len(set(doors)) > 1
+
+    def _check_limit(self, name, task, pool, nodes, limit, counts, was_available):
+        """What is held is within the limit, always. Others' cordons count if they are older than the task.
+
+        Returns, for each held node, whether a roll has it.
+        """
+
+        def held_by(node):
             awaited = filter(self._wanted, self._vanished.get(node, ()))
-            return any(map(counts, [*holders(self.nodes.get(node)), *awaited]))
+            return [holder for holder in (*holders(self.nodes.get(node)), *awaited) if counts(node, holder)]
 
-        taken = sorted(filter(held, nodes))
+        taken = sorted(filter(held_by, nodes))
         self._check(7, len(taken) <= limit, name, f"{task} took {pool} past {limit}: {taken}")
         asked = self._asked_at.get(task, 0)
         if was_available and self._changed_at[name] < asked:
             others = (node for node in nodes if node != name and node in self.nodes)
             down = [node for node in others if not self._available(node) and self._changed_at[node] < asked]
             self._check(7, len(down) < limit, name, f"{task} took a node of {pool}, which {down} had filled")
-        return len(taken)
+        return ["roll" in held_by(node) for node in taken]
 
     def _check_release(self, node, holder):
         if (node, holder) in self._overruled or node in self._lifting:
@@ -498,6 +522,9 @@ class Watcher:
             keys = (*labels(node), *annotations(node), *taints)
             found += [(name, f"{key} is left") for key in keys if key.startswith(("vacate.dev/", "held.example/"))]
             found += [(name, "it is left cordoned")] if cordoned(node) else []
+        found += [
+            ("", f"the slot {name} is left") for name, item in self.maintenances.items() if ROLL_SLOT in labels(item)
+        ]
         for key, pod in self.pods.items():
             if any(mark.startswith("vacate.dev/") for mark in (*labels(pod), *annotations(pod))):
                 found.append((pod["spec"].get("nodeName", ""), f"pod {key} is left"))
@@ -517,9 +544,8 @@ def _store(table, key, new):
 
 
 def _summary(node):
-    mark = json.loads(annotations(node).get("vacate.dev/roll", "{}")).get("phase")
     state = f"cordoned={cordoned(node)} holders={sorted(holders(node))} Ready={ready(node)} boot={boot_id(node)[:4]}"
-    return f"{state} roll={mark} power={annotations(node).get('sandbox.vacate.dev/power', 'on')}"
+    return f"{state} roll={roll_phase(node)} power={annotations(node).get('sandbox.vacate.dev/power', 'on')}"
 
 
 def _progress(maintenance):

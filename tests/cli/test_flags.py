@@ -23,7 +23,6 @@ SPELLINGS = {
     "a --force=T --ignore-daemonsets=1": {"force": True, "ignore_daemonsets": True},
     "a --force --force=false": {},
     "a --ignore_daemonsets": {"ignore_daemonsets": True},
-    "a --delete-local-data": {"delete_emptydir_data": True},
     "a --delete-emptydir-data": {"delete_emptydir_data": True},
     "a --grace-period -1": {},
     "a --grace-period=0": {"grace_period": 0},

@@ -10,8 +10,8 @@ from vacate.admin import pauses
 from vacate.admin.pauses import ALL_PAUSED, Pause, Resumed
 from vacate.api.maintenance import MAINTENANCES
 from vacate.api.pool import POOLS, emergency_stop
+from vacate.api.requests import suspend
 from vacate.kube.kinds import PODS
-from vacate.maintenance.requests import suspend
 from vacate.sandbox import manifests
 from vacate.tasks import gather
 

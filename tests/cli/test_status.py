@@ -9,9 +9,10 @@ import pytest
 
 from tests.support.controller import add_pool, request, start_controller, until_phase
 from vacate.admin.nodes import cordoned_nodes, roll_rows
-from vacate.admin.status import Leader, Overview, leader_of, maintenance_rows, pool_rows, rule_row
+from vacate.admin.status import Overview, maintenance_rows, pool_rows, rule_row
 from vacate.api.common import API_VERSION
 from vacate.api.keys import HELD_BY, PAUSE_REASON, PAUSED_BY, ROLL, ROLL_RUN
+from vacate.api.leader import Leader, leader_of
 from vacate.api.maintenance import Maintenance
 from vacate.api.pool import MaintenancePool
 from vacate.api.rule import RULES, MaintenanceRule

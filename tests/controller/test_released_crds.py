@@ -6,12 +6,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.controller import request, start_controller, until_phase
-from tests.support.maintenances import release
-from vacate.admin.history import read_history
+from tests.support.controller import start_controller
 from vacate.admin.install import DEFINITIONS, covers, install_resources, outdated_definitions
-from vacate.api.keys import NAMESPACE
-from vacate.sandbox import manifests
+from vacate.api.keys import LEASE_NAME, NAMESPACE
+from vacate.kube.kinds import LEASES
 from vacate.sandbox.stage import until
 
 WANTED = {"properties": {"list": {"items": {"properties": {"mode": {"enum": ["A", "B"]}}}}}}
@@ -26,7 +24,7 @@ def test_whether_a_schema_is_new_enough(fields, expected):
     assert covers({"properties": {"list": {"items": {"properties": fields}}}}, WANTED) == expected
 
 
-async def test_with_the_released_crds_it_works_and_says_what_to_run(controlled, proxy):
+async def test_with_the_released_crds_it_refuses_to_start_and_says_what_to_run(controlled):
     cluster, client = controlled, controlled.client
 
     async def outdated():
@@ -35,31 +33,15 @@ async def test_with_the_released_crds_it_works_and_says_what_to_run(controlled, 
     async def current():
         return not await outdated_definitions(client)
 
-    async def recorded():
-        return (await read_history(client, NAMESPACE))[0]
-
     assert await current()
     try:
         for old in yaml.safe_load_all((Path(__file__).parent / "released-crds.yaml").read_text()):
             await client.patch(DEFINITIONS, old["metadata"]["name"], {"spec": old["spec"]})
         await until(outdated, "the old schemas to be published")
-        await cluster.add_nodes("a")
-        await cluster.add(manifests.pod("bare", "a"), running=1)
-        controller = await start_controller(cluster, config={"actions": {"patch": {"command": ["true"]}}}, proxy=proxy)
-        await controller.command.until_says("Run `vacate install`")
-
-        await request(cluster, "patch", "a", drain={"force": True}, steps=[{"action": "patch"}], afterSteps="Hold")
-        await until_phase(cluster, "patch", "Drained")
-        assert "Run `vacate install`" in (await cluster.vacate("status")).out
-        refused = await cluster.vacate("request", "a", "--exclusive")
+        refused = await (await start_controller(cluster, wait=False)).command.result()
         assert refused.status == 1 and "Run `vacate install`" in refused.err
-        await release(cluster, "patch")
-
-        (record,) = await until(recorded, "the record")
-        assert (record.outcome, record.pods_evicted, len(record.steps)) == ("Released", None, 1)
-        assert not (await cluster.node("a")).cordoned
-        writes = [call for call in proxy.calls if call.path.endswith("/maintenances/patch/status")]
-        assert len(writes) < 30, "a status whose new fields are dropped must not be written over and over"
+        assert not await client.find(LEASES, LEASE_NAME, NAMESPACE)
+        assert "Run `vacate install`" in (await cluster.vacate("status")).out
     finally:
         await install_resources(client, NAMESPACE)
         await until(current, "the new schemas to be published")

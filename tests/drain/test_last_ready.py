@@ -6,10 +6,11 @@ from tests.planning.snapshots import asking
 from tests.support.drains import a_pod, drain, draining, untouched_on
 from tests.support.floor import crowd, one_on_each, watch_floor
 from tests.support.policies import add_quota
-from vacate.drain.last_ready import cordoned_siblings_wait, longest_wait
+from vacate.drain.pod_decision import cordoned_siblings_wait, longest_wait
 from vacate.drain.workloads import workload_of
 from vacate.kube import kinds
 from vacate.sandbox import manifests as m
+from vacate.sandbox.stage import until
 
 SLOW = m.behaviour(start_after="300ms")
 NEVER = m.behaviour(start_after="never")
@@ -54,7 +55,7 @@ async def test_replicas_that_share_a_node(cluster, keep, floor):
 
 
 async def test_two_processes_that_start_together_leave_one_ready(cluster, monkeypatch):
-    monkeypatch.setattr("vacate.drain.last_ready.LAST_SECONDS", 60)  # however slow the machine is today
+    monkeypatch.setattr("vacate.drain.pod_decision.LAST_SECONDS", 60)  # however slow the machine is today
     await one_on_each(cluster, "web", "a", "b", annotations=SLOW)
     await cluster.add_nodes("c")
 
@@ -83,12 +84,18 @@ async def test_it_waits_for_a_sibling_that_can_only_return_with_its_node(cluster
 
 
 @pytest.mark.parametrize("others", [(), ("full",)], ids=["no other node", "none with capacity"])
-async def test_a_sibling_that_fits_only_this_node_is_not_awaited(cluster, others, monkeypatch):
-    monkeypatch.setattr("vacate.drain.last_ready.RESCHEDULE_SECONDS", 0.2)
+async def test_a_sibling_that_fits_only_this_node_is_not_awaited(cluster, others, clock):
     await crowd(cluster, m.deployment("web", 2), running=2, spare=())
     await cluster.add_nodes(*others, allocatable={"pods": "0"})
 
+    async def unschedulable():
+        return any(pod.unschedulable for pod in await cluster.pods())
+
     async with draining(cluster, "a", keep_one_ready=True) as run:
+        if others:
+            await run.until("waiting", code="LastReady")
+            await until(unschedulable, "the replacement to fit nowhere")
+            await clock.hurry(run.until("warning"), 1)
         await run.result()
 
     assert [event.code for event in run.seen("warning")] == ["NoOtherNode"]
@@ -103,7 +110,7 @@ async def test_a_sibling_that_fits_only_this_node_is_not_awaited(cluster, others
     ],
 )
 async def test_a_sibling_that_preempts_has_somewhere_to_go(cluster, monkeypatch, pdbs, options, code):
-    monkeypatch.setattr("vacate.drain.last_ready.RESCHEDULE_SECONDS", 0)
+    monkeypatch.setattr("vacate.drain.pod_decision.RESCHEDULE_SECONDS", 0)
     await cluster.add_global(m.manifest("scheduling.k8s.io/v1", "PriorityClass", cluster.namespace, value=5))
     await cluster.add_nodes("b", allocatable={"cpu": "2"})
     await cluster.add(
@@ -151,12 +158,15 @@ async def test_it_waits_for_a_sibling_that_is_recreated_only_once_it_has_stopped
     assert seen.fewest_ready == 1
 
 
-async def test_the_wait_ends_with_a_warning(cluster, monkeypatch):
-    monkeypatch.setattr("vacate.drain.last_ready.LONGEST_WAIT_SECONDS", 0.5)
+async def test_the_wait_ends_with_a_warning(cluster, clock):
     await crowd(cluster, m.deployment("web", 2), running=2, spare=())
     await cluster.add_nodes("b", annotations=NEVER)
 
-    async with draining(cluster, "a", keep_one_ready=True) as run:
+    async with draining(cluster, "a", keep_one_ready=True, timeout=0) as run:
+        await run.until("waiting", code="LastReady", saying="not Ready")
+        await clock.skip(240)
+        assert not run.seen("warning")
+        await clock.skip(60)
         await run.result()
 
     assert [event.code for event in run.seen("warning")] == ["LastReadyTimeout"]

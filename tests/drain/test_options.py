@@ -103,9 +103,8 @@ async def test_a_webhooks_denial_fails_the_drain_and_names_the_flag(cluster, cod
     assert webhook.asked == ["kafka"]
 
 
-async def test_retry_denied_shows_the_webhooks_message_while_an_operator_moves_the_pod(cluster, monkeypatch):
+async def test_retry_denied_shows_the_webhooks_message_while_an_operator_moves_the_pod(cluster, clock, monkeypatch):
     """As Strimzi does it: a budget that allows nothing, and a webhook that acts on the attempt."""
-    monkeypatch.setattr("vacate.drain.pod_eviction.BLIND_RETRY_SECONDS", 0.05)
     monkeypatch.setattr("vacate.drain.pod_eviction.PROBE_SECONDS", 3600)
     await cluster.add_nodes("a")
     await cluster.add(*guarded("kafka"), running=1)
@@ -117,21 +116,21 @@ async def test_retry_denied_shows_the_webhooks_message_while_an_operator_moves_t
         eviction_webhook(cluster, "the operator will move it") as webhook,
         draining(cluster, "a", force=True, retry_denied=True) as run,
     ):
-        await until(retried, "more attempts")
+        await clock.hurry(until(retried, "more attempts"), 0.5)
         (wait,) = run.seen("waiting")
         assert wait.code == "Denied" and wait.message.endswith("the operator will move it")
         await cluster.client.delete(PODS, "kafka", cluster.namespace)
         await run.result()
 
 
-async def test_a_webhooks_429_is_retried_without_the_flag_as_kubectl_does(cluster, monkeypatch):
-    monkeypatch.setattr("vacate.drain.pod_eviction.BLIND_RETRY_SECONDS", 0.05)
+async def test_a_webhooks_429_is_retried_without_the_flag_as_kubectl_does(cluster, clock):
     await cluster.add_nodes("a")
     await cluster.add(m.pod("vm", "a"), running=1)
 
     async with eviction_webhook(cluster, "migrating", 429) as webhook, draining(cluster, "a", force=True) as run:
         await run.until("waiting", "vm", "Denied", saying="migrating")
         webhook.message = ""
+        await clock.skip(2)
         await run.result()
 
 

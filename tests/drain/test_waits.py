@@ -140,8 +140,7 @@ async def test_a_pod_that_someone_else_removes_while_it_waits_is_not_evicted_aga
 
 
 @pytest.mark.parametrize("pod", ["", "web"], ids=["the cordon", "an eviction"])
-async def test_a_slow_write_is_a_wait(cluster, proxy, monkeypatch, pod):
-    monkeypatch.setattr(f"vacate.drain.{'pod_eviction' if pod else 'cordoning'}.SLOW_SECONDS", 0.05)
+async def test_a_slow_write_is_a_wait(cluster, proxy, clock, pod):
     await cluster.add_nodes("a")
     await cluster.add(m.pod("web", "a"), running=1)
     answer = asyncio.Event()
@@ -152,6 +151,6 @@ async def test_a_slow_write_is_a_wait(cluster, proxy, monkeypatch, pod):
 
     proxy.fault = hold_back
     async with draining(cluster, "a", force=True, kubeconfig=proxy.kubeconfig) as run:
-        await run.until("waiting", pod, "SlowWrite")
+        await clock.hurry(run.until("waiting", pod, "SlowWrite"), 0.5)
         answer.set()
         await run.result()

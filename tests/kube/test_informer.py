@@ -5,7 +5,6 @@ import pytest
 from aiohttp import web
 
 from vacate.errors import ForbiddenError
-from vacate.kube import informer as informer_module
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES, Kind
@@ -134,7 +133,7 @@ async def test_a_watch_that_goes_silent_is_given_up(maps, proxy, through):
     async with Informer(through, MAPS, maps.namespace) as informer:
         with informer.listen(maps.record):
             await maps.add("a")
-            await maps.reported("+a")
+            await clock.hurry(maps.reported("+a"), 0.5)
             assert informer.error is None
 
 
@@ -177,33 +176,30 @@ async def test_neither_a_late_watch_nor_a_late_list_takes_back_our_own_write(map
 
 
 @pytest.mark.parametrize("verbs", ["list", "get"])
-async def test_without_the_right_to_watch_it_polls(cluster, monkeypatch, verbs):
-    monkeypatch.setattr(informer_module, "POLL_SECONDS", 0.05)
+async def test_without_the_right_to_watch_it_polls(cluster, clock, verbs):
     await cluster.add_nodes("a", "b")
     options = ConnectOptions(kubeconfig=str(await cluster.user(("", "nodes", verbs))))
     async with Client(options) as client, Informer(client, NODES, name="a") as informer:
         await cluster.patch_node("a", {"spec": {"unschedulable": True}})
-        await eventually(lambda: informer.get("a").cordoned)
+        await clock.hurry(eventually(lambda: informer.get("a").cordoned), 0.5)
         assert (len(informer), informer.watching) == (1, False)
         await cluster.client.delete(NODES, "a")
-        await eventually(lambda: not informer)
+        await clock.hurry(eventually(lambda: not informer), 0.5)
 
 
-async def test_a_lasting_failure_is_reported_and_then_recovered_from(maps, monkeypatch, proxy, through):
+async def test_a_lasting_failure_is_reported_and_then_recovered_from(maps, clock, proxy, through):
     async def forbid(call):
         return web.json_response({"message": 'User "u" cannot list resource "configmaps"'}, status=403)
 
-    monkeypatch.setattr(informer_module, "_RETRY_SECONDS", 0.05)
-    monkeypatch.setattr(informer_module, "POLL_SECONDS", 0.05)
     errors = []
     async with Informer(through, MAPS, maps.namespace) as informer:
         with informer.listen(maps.record, lambda: errors.append(informer.error)):
             proxy.fault = forbid
-            await eventually(lambda: errors)
+            await clock.hurry(eventually(lambda: errors), 0.5)
             assert isinstance(errors[0], ForbiddenError)
             proxy.fault = None
             await maps.add("a")
-            await maps.reported("+a")
+            await clock.hurry(maps.reported("+a"), 0.5)
             assert informer.error is None
 
 

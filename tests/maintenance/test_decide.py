@@ -5,7 +5,8 @@ import pytest
 from tests.support.drains import a_pod
 from tests.support.lives import Life, a_node
 from vacate.api.keys import BEFORE_DRAIN, FORCE, KEEP
-from vacate.api.maintenance import DrainSpec
+from vacate.api.maintenance import DrainSpec, Maintenance, MaintenanceSpec
+from vacate.kube.objects import Meta
 from vacate.maintenance.drain_options import digest
 from vacate.waits import Wait
 
@@ -209,4 +210,5 @@ def test_each_change_is_one_transition():
 
 
 def test_the_digest_of_stored_drain_options_never_changes():
-    assert (digest(DrainSpec()), digest(DrainSpec(force=True))) == ("44136fa355b3", "9217020a362f")
+    specs = (MaintenanceSpec(node_name="a", drain=DrainSpec(force=force)) for force in (False, True))
+    assert [digest(Maintenance(Meta("m"), spec)) for spec in specs] == ["44136fa355b3", "9217020a362f"]

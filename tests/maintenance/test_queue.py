@@ -3,9 +3,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from vacate.admission.states import Request
 from vacate.api.maintenance import Maintenance, MaintenanceSpec
 from vacate.kube.objects import Meta
-from vacate.maintenance.admission.decide import Request
 from vacate.maintenance.admission.queue import Queue
 
 START = datetime(2030, 1, 1, tzinfo=UTC)

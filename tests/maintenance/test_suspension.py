@@ -4,8 +4,8 @@ import pytest
 
 from vacate.api.keys import DISABLED, FINALIZER, HELD_BACK, RULE, SUSPENDED_BY
 from vacate.api.maintenance import MAINTENANCES, Maintenance, MaintenanceSpec
+from vacate.api.requests import UNKNOWN, create, resume, suspend, suspensions
 from vacate.kube.objects import Meta
-from vacate.maintenance.requests import UNKNOWN, create, resume, suspend, suspensions
 
 SPEC = MaintenanceSpec(node_name="a")
 STORED = {

@@ -3,9 +3,7 @@ import pytest
 
 from vacate.kube.objects import Node
 from vacate.nodes.placeholders import environment, fill, placeholders
-from vacate.nodes.rules import is_quorum_member, quorum_wait, why_unavailable
-
-ETCD = {"node-role.kubernetes.io/etcd": "true"}
+from vacate.nodes.rules import is_quorum_member, why_unavailable
 
 
 def node(name="a", *, ready="True", no_network="False", taint="", spec=None, status=None, **metadata):
@@ -22,47 +20,28 @@ def node(name="a", *, ready="True", no_network="False", taint="", spec=None, sta
 
 
 UNAVAILABLE = {
-    "healthy": (node(), None),
-    "an ordinary taint": (node(taint="dedicated"), None),
-    "only a candidate for scale-down": (node(taint="DeletionCandidateOfClusterAutoscaler"), None),
-    "cordoned": (node(spec={"unschedulable": True}), "Cordoned"),
+    "healthy": (node(), ""),
+    "an ordinary taint": (node(taint="dedicated"), ""),
+    "only a candidate for scale-down": (node(taint="DeletionCandidateOfClusterAutoscaler"), ""),
+    "cordoned": (node(spec={"unschedulable": True}), "cordoned"),
     "cordoned and silent": (node(ready="Unknown", spec={"unschedulable": True}), "NotReady"),
-    "no network": (node(no_network="True"), "NetworkUnavailable"),
-    "being deleted": (node(deletionTimestamp="2030-01-01T00:00:00Z"), "Deleting"),
-    "Karpenter": (node(taint="karpenter.sh/disrupted"), "TaintedForRemoval"),
-    "the autoscaler": (node(taint="ToBeDeletedByClusterAutoscaler"), "TaintedForRemoval"),
-    "out of service": (node(taint="node.kubernetes.io/out-of-service"), "TaintedForRemoval"),
+    "no network": (node(no_network="True"), "without a network"),
+    "being deleted": (node(deletionTimestamp="2030-01-01T00:00:00Z"), "being deleted"),
+    "Karpenter": (node(taint="karpenter.sh/disrupted"), "tainted karpenter.sh/disrupted"),
+    "the autoscaler": (node(taint="ToBeDeletedByClusterAutoscaler"), "tainted ToBeDeletedByClusterAutoscaler"),
+    "out of service": (node(taint="node.kubernetes.io/out-of-service"), "tainted node.kubernetes.io/out-of-service"),
 }
 
 
-@pytest.mark.parametrize(("item", "code"), UNAVAILABLE.values(), ids=UNAVAILABLE.keys())
-def test_why_a_node_is_unavailable(item, code):
-    reason = why_unavailable(item)
-    assert (reason and reason.code) == code
+@pytest.mark.parametrize(("item", "why"), UNAVAILABLE.values(), ids=UNAVAILABLE.keys())
+def test_why_a_node_is_unavailable(item, why):
+    assert why_unavailable(item) == why
 
 
 @pytest.mark.parametrize("role", ["control-plane", "controlplane", "master", "etcd", "worker"])
 def test_which_roles_make_a_quorum_member(role):
     for labels in ({f"node-role.kubernetes.io/{role}": ""}, {"kubernetes.io/role": role}):
         assert is_quorum_member(node(labels=labels)) == (role != "worker")
-
-
-QUORUM = {
-    "all are Ready": (node(labels=ETCD), "True", "", None),
-    "it is in progress itself": (node(labels=ETCD), "True", "a", None),
-    "a worker is in progress": (node(labels=ETCD), "True", "w", None),
-    "another member is in progress": (node(labels=ETCD), "True", "b", "QuorumBusy"),
-    "another member is NotReady": (node(labels=ETCD), "False", "", "QuorumNotReady"),
-    "both are NotReady": (node(labels=ETCD, ready="False"), "False", "", None),
-    "NotReady, with another in progress": (node(labels=ETCD, ready="False"), "True", "b", "QuorumBusy"),
-    "a worker does not care": (node(), "False", "b", None),
-}
-
-
-@pytest.mark.parametrize(("item", "other_ready", "in_progress", "code"), QUORUM.values(), ids=QUORUM.keys())
-def test_when_a_quorum_member_may_go(item, other_ready, in_progress, code):
-    reason = quorum_wait(item, [item, node("b", labels=ETCD, ready=other_ready)], {in_progress})
-    assert (reason and reason.code) == code
 
 
 def test_placeholders_are_filled_once_and_other_braces_stay():

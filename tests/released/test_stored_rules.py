@@ -59,6 +59,8 @@ async def test_each_rule_continues_from_where_it_was(controlled):
     controller = await start_controller(cluster, "--config", STORED / "config.yaml", "--alert-token-file", token)
     daemon = sriov.ConfigDaemon(cluster.client, cluster.namespace, "network")
 
+    await controller.command.until_says('"leading"')
+    await controller.until_ready()
     assert [(await controller.get(path))[0] for path in ("/healthz", "/readyz", "/metrics")] == [200] * 3
     # A repeat is no news, not even where the node was released by hand.
     for path, node in (("/v1/alerts", "alerted"), ("/api/v1/alerts", "alert-answered"), ("/api/v2/alerts", "alerted")):

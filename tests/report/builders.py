@@ -3,7 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
-from vacate.report.model import NodeReport, Phase, Report, Sample
+from vacate.report.figures import NodeReport, Phase, Sample
+from vacate.report.file import Report
 from vacate.report.workloads import measure
 
 START = datetime(2026, 3, 2, 2, 0, tzinfo=UTC)

@@ -7,8 +7,8 @@ from tests.report.builders import at, node, report, workload
 from vacate.api.history import Record, StepRecord
 from vacate.drain.events import Event
 from vacate.kube.objects import Pod
+from vacate.report.figures import Gap
 from vacate.report.history import history_report
-from vacate.report.model import Gap
 from vacate.report.nodes import NodeLog
 from vacate.report.summary import summary
 from vacate.roll.events import RollEvent

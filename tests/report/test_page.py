@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from tests.report.builders import at, node, report, workload
 from vacate.errors import ConfigError
+from vacate.report.figures import Gap
 from vacate.report.file import check_path
 from vacate.report.history import history_report
-from vacate.report.model import Gap
 from vacate.report.page import render_page
 
 

@@ -219,18 +219,17 @@ async def test_a_broken_watch_is_owned_up_to_and_scaling_to_zero_is_no_outage(cl
     assert [(item.wanted, item.lowest_ready, item.seconds_down) for item in report.workloads] == [(0, 1, 0)]
 
 
-async def test_with_only_a_drains_permissions_the_report_counts_pods_and_the_wait_ends(cluster, monkeypatch):
+async def test_with_only_a_drains_permissions_the_report_counts_pods_and_the_wait_ends(cluster, clock):
     await crowd(cluster, m.deployment("web", 2), running=2)
     await cluster.steer_node("b", start_after="never")
-    monkeypatch.setattr(observer, "WAIT_SECONDS", 0.5)
     rights = ("", "nodes", "get list watch patch"), ("", "pods", "get list watch"), ("", "pods/eviction", "create")
     reports = []
 
     async with cluster.connect(await cluster.user(*rights)) as connected:
-        await connected.drain("a", on_report=reports.append)
+        await clock.hurry(connected.drain("a", on_report=reports.append), 1)
 
     assert [(item.wanted, item.lowest_ready, item.ready_after) for item in reports[0].workloads] == [(2, 0, 0)]
-    assert reports[0].seconds_waited >= 0.5
+    assert reports[0].seconds_waited >= 30
 
 
 async def test_a_program_rolls_with_a_callback_and_resumes_after_its_error(cluster):

@@ -10,20 +10,18 @@ async def test_the_command_is_told_about_its_node_and_both_streams_are_shown():
     lines = []
     script = 'echo "$0" $VACATE_NODE; echo $VACATE_PROVIDER_ID >&2; exit 7'
     command = ["sh", "-c", script, "$(id); {node}.{address} {provider-id} {other}"]
-    assert await run_command(command, node(spec={"providerID": "x://1"}), 0, lines.append) == 7
+    assert await run_command(command, node(spec={"providerID": "x://1"}), 0, lines.append) == (
+        "its command exited with status 7",
+        False,
+    )
     assert lines == ["$(id); a.a x://1 {other} a", "x://1"]
 
 
-@pytest.mark.parametrize(
-    ("command", "timeout", "message"),
-    [
-        (["sleep", "600"], 0.05, r"stopped after 0.05s \(--command-timeout\)"),
-        (["/no/such/program"], 0, "cannot run '/no/such/program': No such file"),
-    ],
-)
-async def test_each_failure_is_named(command, timeout, message):
-    with pytest.raises(RollError, match=message):
-        await run_command(command, node(), timeout, print)
+async def test_a_timeout_may_be_the_commands_own_reboot_and_a_missing_program_is_not():
+    stopped = "its command was stopped after 0.05s (--command-timeout)"
+    assert await run_command(["sleep", "600"], node(), 0.05, print) == (stopped, True)
+    with pytest.raises(RollError, match="cannot run '/no/such/program': No such file"):
+        await run_command(["/no/such/program"], node(), 0, print)
 
 
 @pytest.mark.parametrize(

@@ -1,65 +1,15 @@
-import random
-
 import msgspec
 import pytest
 
+from vacate.admission.order import Evictions, rank, spend
+from vacate.admission.states import Request
 from vacate.api.keys import ROLL
 from vacate.errors import ConfigError
 from vacate.kube.objects import CORDON_TAINT, Node, NodeMeta, NodeSpec, Taint
 from vacate.roll.options import RollOptions
-from vacate.roll.order import Evictions, Member, eligible, least_disruptive
 from vacate.roll.state import TODO_TAINT, RollState, command_digest, digest, needs_command, state_of, with_taint
-from vacate.waits import Wait
 
-A, B, C = Member("a"), Member("b"), Member("c")
 but = msgspec.structs.replace
-
-STARTS = {
-    "all are up": ([A, B], 1, ["a", "b"]),
-    "all have started": ([but(A, state="active"), but(B, state="done")], 1, []),
-    "one place left": ([but(A, state="active"), B], 2, ["b"]),
-    "last place taken": ([but(A, state="active"), B], 1, "Busy"),
-    "a node that is down goes first": ([A, but(B, down="NotReady")], 2, ["b"]),
-    "even beyond the limit": ([but(A, down="cordoned"), but(B, down="NotReady"), C], 1, ["a", "b"]),
-    "a finished node that is down counts": ([but(A, state="done", down="cordoned"), B], 1, "Unavailable"),
-    "an active node that is down counts once": ([but(A, state="active", down="cordoned"), B], 2, ["b"]),
-    "an earlier run's node goes first": ([but(A, down="cordoned"), but(B, begun=True)], 2, ["b"]),
-    "nothing new beside a retry": ([but(A, state="active", begun=True, failed=True), B], 2, "Retrying"),
-    "the zone at work": ([but(A, state="active", zone="y"), but(B, zone="x"), but(C, zone="y")], 3, ["c"]),
-    "no second zone": ([but(A, state="active", zone="y"), but(B, zone="x")], 3, "Zone"),
-    "a zone that is partly done": ([but(A, state="done", zone="y"), but(B, zone="x"), but(C, zone="y")], 1, ["c"]),
-    "a blocked node is passed over": ([but(A, blocked=Wait("QuorumBusy", "")), B], 2, ["b"]),
-    "only blocked nodes are left": ([but(A, blocked=Wait("QuorumBusy", ""))], 2, "QuorumBusy"),
-    "a node that is being removed counts": ([but(A, down="x", blocked=Wait("BeingRemoved", "")), B], 1, "Unavailable"),
-    "the next zone": ([but(A, state="done", zone="y"), but(B, zone="x"), C], 1, ["b", "c"]),
-}
-
-
-@pytest.mark.parametrize(("members", "limit", "expected"), STARTS.values(), ids=STARTS.keys())
-def test_which_nodes_may_start(members, limit, expected):
-    outcome = eligible(members, limit)
-    assert (outcome.code if isinstance(outcome, Wait) else [member.name for member in outcome]) == expected
-
-
-def test_random_rolls_keep_the_limit_and_the_zone_and_end():
-    for seed in range(300):
-        dice = random.Random(seed)
-        limit = dice.randint(1, 4)
-        members = {str(n): Member(str(n), zone=dice.choice("xyz")) for n in range(dice.randint(1, 12))}
-        zones = []
-        while any(member.state != "done" for member in members.values()):
-            active = [member for member in members.values() if member.state == "active"]
-            assert len(active) <= limit
-            assert len({member.zone for member in active}) <= 1
-            outcome = eligible(list(members.values()), limit)
-            if outcome and isinstance(outcome, list) and (not active or dice.random() < 0.7):
-                chosen = but(dice.choice(outcome), state="active", down="cordoned", begun=True)
-                zones += [chosen.zone] if zones[-1:] != [chosen.zone] else []
-            else:
-                chosen = but(dice.choice(active), state="done", down="", begun=False)
-            members[chosen.name] = chosen
-        assert len(zones) == len(set(zones))
-
 
 CHOICES = {
     "the emptiest": ({"a": Evictions(3), "b": Evictions(2)}, [], "b"),
@@ -81,7 +31,11 @@ CHOICES = {
 
 @pytest.mark.parametrize(("evictions", "draining", "expected"), CHOICES.values(), ids=CHOICES.keys())
 def test_which_node_is_easiest(evictions, draining, expected):
-    assert least_disruptive(evictions, {"shut": 0, "one": 1, "two": 2}, draining) == expected
+    allowed = {"shut": 0, "one": 1, "two": 2}
+    left = dict(allowed)
+    for other in draining:
+        spend(left, other)
+    assert min(evictions, key=lambda n: rank(Request(n, n, "schedulable", ()), evictions[n], allowed, left)) == expected
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,13 @@ from aiohttp import web
 
 from tests.roll.scene import Pool
 from tests.support.floor import watch_floor
+from vacate.admission.order import Evictions
 from vacate.drain.config import DrainConfig
 from vacate.errors import ConfigError, VacateError
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import DEPLOYMENTS, NODES, PDBS, PODS
 from vacate.roll.events import RollError
 from vacate.roll.evictions import EvictionIndex
-from vacate.roll.order import Evictions
 from vacate.sandbox import manifests as m
 from vacate.sandbox.stage import until
 from vacate.tasks import stop
@@ -116,7 +116,7 @@ async def test_a_node_cordoned_beforehand_counts_and_stays_cordoned(cluster):
     await Pool.of(cluster, "c", unschedulable=True)
 
     await pool.roll(pause_after=1)
-    with pytest.raises(RollError, match="--max-unavailable 1 is used up: c is cordoned"):
+    with pytest.raises(RollError, match="--max-unavailable 1 is used up .cordoned: c"):
         await pool.roll(ready_timeout=0.3)
     assert pool.ran == ["c"]
     async with pool.watch_cordons() as cordons:

@@ -84,7 +84,7 @@ async def test_a_node_that_vanishes_keeps_its_slot_in_this_run_and_the_next(clus
     pool.file("hold-a").unlink()
     with pytest.raises(RollError, match="gone"):
         await roll
-    with pytest.raises(RollError, match="used up: a is gone"):
+    with pytest.raises(RollError, match="used up .gone.*: a"):
         await pool.roll(ready_timeout=0.2)
     assert pool.ran == ["a"]
     await pool.roll(max_unavailable="2")
@@ -224,15 +224,14 @@ async def test_a_credential_that_lapses_neither_signals_the_command_nor_repeats_
     assert (pool.ran, pool.nodes_that("halted"), await pool.our_keys()) == (["a", "b"], [], [])
 
 
-async def test_a_second_copy_of_a_live_roll_is_refused_and_changes_nothing(cluster, monkeypatch):
-    monkeypatch.setattr(lock, "EXPIRY_SECONDS", 8)
+async def test_a_second_copy_of_a_live_roll_is_refused_and_changes_nothing(cluster, clock):
     first, second = await Pool.of(cluster, "ab"), Pool(cluster)
     first.file("hold-a").touch()
 
     roll = asyncio.create_task(first.roll())
     await first.until("running", "a")
     with pytest.raises(RollError, match="another run"):
-        await second.roll()
+        await clock.hurry(second.roll(), 0.2)
     first.file("hold-a").unlink()
     await roll
 

@@ -4,6 +4,7 @@ import base64
 import json
 import random
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import msgspec
 import pytest
@@ -12,7 +13,7 @@ from vacate.api.keys import FIRING, RELEASE
 from vacate.api.maintenance import Maintenance
 from vacate.kube.objects import Node
 from vacate.triggers.alerts.clusters import UnknownClusterError, kubeconfig_of
-from vacate.triggers.alerts.decide import Change, decide, still_answered
+from vacate.triggers.alerts.decide import decide, still_answered
 from vacate.triggers.alerts.naming import NodeIndex
 from vacate.triggers.alerts.payload import MAX_ALERTS, MAX_DEPTH, Alert, PayloadError, Unreadable, read_alerts
 
@@ -205,6 +206,25 @@ def held(firing, release=True, meta=None, **status):
 
 GOING = {"deletionTimestamp": "2030-01-01T00:00:00Z"}
 WORKING = {"phase": "Working", "steps": [{"action": "reboot", "state": "Running"}]}
+
+
+class Change(NamedTuple):
+    action: str
+    firing: dict = {}
+
+
+def change_of(decision, maintenance):
+    if decision is None:
+        return Change("wait")
+    words = decision.annotations.get(FIRING, "")
+    firing = dict(word.split(":") for word in words.split())
+    if decision.request:
+        return Change("replace" if decision.withdraw else "create", firing)
+    if decision.withdraw:
+        return Change("withdraw")
+    return Change("update" if maintenance and words != maintenance.annotations[FIRING] else "none", firing)
+
+
 DECISIONS = {
     "first": ([fires("x", "1")], None, "", Change("create", {"x": "1"})),
     "repeated": ([fires("x", "1")], held("x:1"), "1", Change("none", {"x": "1"})),
@@ -228,7 +248,7 @@ DECISIONS = {
 
 @pytest.mark.parametrize(("alerts", "maintenance", "answered", "change"), DECISIONS.values(), ids=DECISIONS.keys())
 def test_what_alerts_change(alerts, maintenance, answered, change):
-    assert decide(alerts, node("a"), maintenance, answered.split()) == change
+    assert change_of(decide(alerts, node("a"), maintenance, answered.split(), release=True), maintenance) == change
 
 
 MEMORIES = {

@@ -23,13 +23,13 @@ from tests.support.triggers import (
 from vacate.api.keys import CAUSE, FROM_CONDITION, HELD_BACK, RULE
 from vacate.api.maintenance import MAINTENANCES, Maintenance, Work
 from vacate.api.pool import POOLS
+from vacate.api.requests import suspensions
 from vacate.api.triggers import ConditionTrigger
 from vacate.drain.filters import Facts, classify
 from vacate.durations import timestamp
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Condition, Meta, Node, NodeStatus, Owner, Pod, PodMeta, find_condition
 from vacate.maintenance.drain_options import drain_config
-from vacate.maintenance.requests import suspensions
 from vacate.sandbox import manifests as m
 from vacate.triggers.conditions.decide import may_withdraw, read_signal, read_tests
 from vacate.triggers.conditions.scheduled import drain_scheduled

@@ -29,7 +29,7 @@ def pod(revision, ready=True, **labels):
 
 
 def held(phase, step="Waiting", reason=""):
-    steps = [{"action": "restart-daemonset-pod", "state": step}]
+    steps = [{"action": "restart-daemonset-pod", "state": step, "attempt": int(step != "Waiting")}]
     return {"phase": phase, "admittedAt": NOW, "cordonedAt": NOW, "steps": steps, "failureReason": reason}
 
 
@@ -129,11 +129,13 @@ def test_the_decision_and_the_state_label(given, action, label):
     assert (action_of(decisions.decide(given)), decisions.state_label(given)) == (action, label)
 
 
+RETRIED = {"observedRetry": "1"}
 HALTS = {
     "the driver is broken": (case(BROKEN, FAILED), True),
     "not valid": (case(NEW, INVALID), True),
-    "the correction is on trial": (case(BROKEN, held("Working", "Running"), notes=TRIED), True),
-    "the correction worked": (case(NEW, held("Restoring", "Done"), notes=TRIED), False),
+    "the correction is on trial": (case(BROKEN, held("Working", "Running") | RETRIED), True),
+    "its node has yet to be back": (case(NEW, held("Restoring", "Done") | RETRIED), True),
+    "the correction worked": (case(NEW, held("Succeeded", "Done") | RETRIED), False),
     "only onSuccess failed": (case(NEW, held("Failed", "Done", "StepFailed")), False),
     "its node is not back": (case(NEW, held("Failed", "Done", "NotBack")), True),
     "a first try": (case(BROKEN, held("Working", "Running")), False),
@@ -143,7 +145,7 @@ HALTS = {
 
 @pytest.mark.parametrize(("given", "halts"), HALTS.values(), ids=HALTS.keys())
 def test_what_halts_a_rollout(given, halts):
-    assert decisions.halts(given.maintenance) is halts
+    assert bool(decisions.halting(given.maintenance)) is halts
 
 
 @pytest.mark.parametrize(

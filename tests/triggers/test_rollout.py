@@ -21,6 +21,7 @@ from tests.support.triggers import (
     until_node,
     until_rule,
 )
+from vacate.admission.halts import stage_of
 from vacate.api.keys import KEEP, RETRY
 from vacate.api.maintenance import MAINTENANCES, Maintenance, Work
 from vacate.api.rule import RULES, RolloutStatus
@@ -28,7 +29,7 @@ from vacate.api.triggers import RolloutTrigger
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node
-from vacate.triggers.rollout.decide import Progress, decide, plan, read_progress, result, rule_problem, standing
+from vacate.triggers.rollout.decide import NodeResult, decide, read_result, result, rule_problem, standing
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 WORKER = {"role": "worker"}
@@ -36,8 +37,8 @@ WORKER = {"role": "worker"}
 
 def node(done=None, *, failed=None, ready=True, labels=None):
     """`done` is how many seconds ago it finished version 2."""
-    progress = Progress(failed, failed=True) if failed else Progress("1", NOW)
-    progress = progress if done is None else Progress("2", NOW - timedelta(seconds=done))
+    progress = NodeResult(failed, failed=True) if failed else NodeResult("1", NOW)
+    progress = progress if done is None else NodeResult("2", NOW - timedelta(seconds=done))
     meta = {"uid": "1", "labels": labels or {}, "annotations": {"key": msgspec.json.encode(progress).decode()}}
     return msgspec.convert(
         {"metadata": meta, "status": {"conditions": [{"type": "Ready", "status": str(ready)}]}}, Node
@@ -56,12 +57,12 @@ def actions(*fleet, chosen=(), **trigger):
     """Each entry is a node, or a node and its Maintenance. Returns each one's action, and whether it has halted."""
     pairs = {str(n): entry if isinstance(entry, tuple) else (entry, None) for n, entry in enumerate(fleet)}
     standings = {
-        name: standing("2", found, asked, read_progress(found, "key"), selected=found is not None)
+        name: standing("2", found, asked, read_result(found, "key"), selected=found is not None)
         for name, (found, asked) in pairs.items()
     }
-    whole = plan(RolloutTrigger(**{"version": "2", "soak": "1m"} | trigger), standings, chosen, NOW)
-    words = [action_of(decide(name, *pairs[name], standings[name], whole, Work())) for name in pairs]
-    return " ".join(words) + (", halted" if whole.halted else "")
+    stage = stage_of(standings, NOW, **{"canary": 1, "soak": 60, "chosen": chosen} | trigger)
+    words = [action_of(decide(name, *pairs[name], standings[name], stage, Work(version="2"))) for name in pairs]
+    return " ".join(words) + (", halted" if stage.halted else "")
 
 
 TODO, SOAKED = node(), node(60)
@@ -109,11 +110,11 @@ def test_which_nodes_may_start(found, expected):
 
 
 RESULTS = {
-    "succeeded": (item("Succeeded", "Done"), Progress("2", NOW)),
-    "with an earlier version": (item("Succeeded", "Done", "0"), Progress("0", NOW)),
-    "held after its steps": (item("Drained", "Done"), Progress("2", NOW)),
+    "succeeded": (item("Succeeded", "Done"), NodeResult("2", NOW)),
+    "with an earlier version": (item("Succeeded", "Done", "0"), NodeResult("0", NOW)),
+    "held after its steps": (item("Drained", "Done"), NodeResult("2", NOW)),
     "not back yet": (item("Restoring", "Done"), None),
-    "failed": (item("Failed", "Failed"), Progress("2", failed=True)),
+    "failed": (item("Failed", "Failed"), NodeResult("2", failed=True)),
     "its retry is not seen yet": (item("Failed", "Failed", retried=True), None),
     "recorded, and then removed by hand": (item("Succeeded", "Done", recorded=True), None),
 }
@@ -121,7 +122,7 @@ RESULTS = {
 
 @pytest.mark.parametrize(("maintenance", "expected"), RESULTS.values(), ids=RESULTS.keys())
 def test_what_is_recorded_on_the_node(maintenance, expected):
-    assert result(TODO, maintenance, Progress("1", NOW), NOW) == expected
+    assert result(TODO, maintenance, NodeResult("1", NOW), NOW) == expected
 
 
 @pytest.mark.parametrize(

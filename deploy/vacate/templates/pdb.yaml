@@ -1,4 +1,4 @@
-apiVersion: policy/{{ if semverCompare "<1.21-0" .Capabilities.KubeVersion.Version }}v1beta1{{ else }}v1{{ end }}
+apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   {{- include "vacate.metadata" . | nindent 2 }}

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
+from vacate.api import requests
 from vacate.api.common import API_VERSION
 from vacate.api.keys import ALSO_PAUSED_BY, MADE_BY_PAUSE, PAUSE_REASON, PAUSED_BY, PAUSED_NOW
 from vacate.api.maintenance import Maintenance
@@ -15,7 +16,6 @@ from vacate.api.pool import POOLS, MaintenancePool
 from vacate.errors import NotFoundError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.writes import Patch, create_or_get, update
-from vacate.maintenance import requests
 from vacate.text import name_some
 
 ALL_PAUSED = "all-paused"  # the pool that `pause --all` creates, which selects every node

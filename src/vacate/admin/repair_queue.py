@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Literal
 
 import msgspec
 
-from vacate.api.keys import OPERATION
+from vacate.api.keys import OPERATION, SKIP_BACKOFF
 from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.api.rule import RULES, MaintenanceRule, maintenance_name
+from vacate.clock import utcnow
 from vacate.errors import ConfigError, NotFoundError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.kinds import NODES
@@ -110,14 +112,17 @@ async def switch(client: Client, operation: str | None, *, enabled: bool) -> lis
 
 async def reset_backoff(client: Client) -> list[Maintenance]:
     """End the wait of every entry whose drain was postponed. Returns those entries."""
-    waiting = [entry for entry in await entries(client) if entry.status.phase == "Pending" and entry.status.next_retry]
+    postponed = (entry for entry in await entries(client) if entry.status.phase == "Pending")
+    waiting = [(entry, retry) for entry in postponed if (retry := entry.status.next_retry) and retry > utcnow()]
 
-    async def reset(entry: Maintenance) -> None:
+    async def reset(entry: Maintenance, retry: datetime) -> None:
         with suppress(NotFoundError):
-            await client.patch(MAINTENANCES, entry.name, {"status": {"nextRetry": None}}, subresource="status")
+            await client.patch(
+                MAINTENANCES, entry.name, {"metadata": {"annotations": {SKIP_BACKOFF: retry.isoformat()}}}
+            )
 
-    await gather(map(reset, waiting))
-    return waiting
+    await gather(reset(*each) for each in waiting)
+    return [entry for entry, _ in waiting]
 
 
 async def _node(client: Client, target: str) -> Node:

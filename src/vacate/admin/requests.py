@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from vacate.api import requests
 from vacate.api.keys import FORCE, RETRY
 from vacate.api.maintenance import MAINTENANCES, Maintenance, MaintenanceSpec
 from vacate.clock import utcnow
@@ -10,7 +11,6 @@ from vacate.kube.client import Client
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Object
 from vacate.kube.selectors import parse_selector
-from vacate.maintenance import requests
 from vacate.tasks import gather
 from vacate.text import name_some
 

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import AsyncExitStack
 from datetime import datetime
-from typing import Literal
 
 import msgspec
 
@@ -12,31 +11,25 @@ from vacate.admin.install import missing_definitions, outdated_definitions
 from vacate.admin.nodes import CordonedNode, RollRow, cordoned_nodes, roll_rows
 from vacate.admin.pauses import Pause, maintenance_pauses, pool_pauses
 from vacate.api.keys import LEASE_NAME, RULE
+from vacate.api.leader import Leader, leader_of
 from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.api.pool import POOLS, MaintenancePool, emergency_stop
 from vacate.api.rule import RULES, MaintenanceRule, RolloutStatus
 from vacate.api.triggers import Trigger
-from vacate.clock import monotonic, utcnow
+from vacate.clock import monotonic
 from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import CONFIG_MAPS, LEASES, NODES, Kind, T
-from vacate.kube.objects import Lease
 from vacate.maintenance.admission import ledger
 from vacate.tasks import Wakeup
 
-_CLOCK_SKEW_SECONDS = 15
 _RECHECK_SECONDS = 5  # no event says that a Lease has expired
 _TRIGGER_NAMES = {field.name: field.encode_name for field in msgspec.structs.fields(Trigger)}
 
 
 class _Row(msgspec.Struct, frozen=True, rename="camel"):
     pass
-
-
-class Leader(_Row, frozen=True):
-    state: Literal["Leading", "Silent", "Absent", "Unknown"]
-    identity: str = ""
 
 
 class PoolRow(_Row, frozen=True):
@@ -89,23 +82,6 @@ class Overview(_Row, frozen=True):
     missing_crds: list[str] = []
     cordoned: list[CordonedNode] = []
     rolls: list[RollRow] = []
-
-
-def leader_of(lease: Lease | None, now: datetime) -> Leader:
-    """Unlike the election, this compares two clocks, so it is fit only to inform."""
-    if not lease or not lease.spec.holder_identity:
-        return Leader("Absent")
-    spec = lease.spec
-    limit = spec.lease_duration_seconds + _CLOCK_SKEW_SECONDS
-    fresh = spec.renew_time and (now - datetime.fromisoformat(spec.renew_time)).total_seconds() <= limit
-    return Leader("Leading" if fresh else "Silent", spec.holder_identity)
-
-
-async def find_leader(client: Client, namespace: str) -> Leader:
-    try:
-        return leader_of(await client.find(LEASES, LEASE_NAME, namespace), utcnow())
-    except MissingPermissionError:
-        return Leader("Unknown")
 
 
 def pool_rows(pools: Iterable[MaintenancePool], published: str) -> list[PoolRow]:
@@ -198,9 +174,7 @@ async def overviews(client: Client, namespace: str) -> AsyncGenerator[Overview]:
             if outdated and monotonic() - checked_at > _RECHECK_SECONDS:
                 outdated, checked_at = await outdated_definitions(client), monotonic()
             overview = Overview(
-                Leader("Unknown")
-                if installed and leases is None
-                else leader_of(next(iter(_values(leases)), None), utcnow()),
+                Leader("Unknown") if installed and leases is None else leader_of(next(iter(_values(leases)), None)),
                 pool_rows(_values(pools), "".join(stored.data.get("pools", "") for stored in _values(ledgers))),
                 maintenance_rows(_values(maintenances)),
                 [rule_row(rule) for rule in sorted(_values(rules), key=lambda rule: rule.name)],

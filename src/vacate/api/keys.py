@@ -3,6 +3,10 @@
 NAMESPACE = "vacate-system"  # the controller's, by default
 LEASE_NAME = "vacate"
 
+# In a cordon's record: the start of the name of a holder.
+MAINTENANCE_HOLDER = "maintenance/"
+ROLL_HOLDER = "roll-"
+
 # On a Node.
 HELD_BY = "vacate.dev/held-by"  # annotation: who holds its cordon
 ROLL = "vacate.dev/roll"  # annotation: a roll's progress; also the key of the roll's taint
@@ -26,6 +30,9 @@ RETRY = "vacate.dev/retry"  # annotation: a new value resumes a failed one
 FORCE = "vacate.dev/force-release"  # annotation: its deletion does not wait for a running step
 SUSPENDED_BY = "vacate.dev/suspended-by"  # annotation: who set spec.suspend, and so may lift it
 BEFORE_DRAIN = "vacate.dev/before-drain"  # annotation: once admitted, it neither cordons nor goes on; says why
+DRAIN_AGAIN = "vacate.dev/drain-again"  # annotation: a new value has a drained node drained once more
+SKIP_BACKOFF = "vacate.dev/skip-backoff"  # annotation: the status.nextRetry that is not to be waited for
+ROLL_SLOT = "vacate.dev/roll-slot"  # label: it only holds a slot, for the roll of this name
 
 # On a MaintenancePool.
 MADE_BY_PAUSE = "vacate.dev/pause-all"  # label: `vacate pause --all` made it

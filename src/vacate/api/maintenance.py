@@ -16,7 +16,7 @@ from vacate.api.common import (
     Text,
     Version,
 )
-from vacate.api.keys import FIRING, FROM_CONDITION, OPERATION
+from vacate.api.keys import FIRING, FROM_CONDITION, OPERATION, ROLL_SLOT
 from vacate.kube.kinds import Kind
 from vacate.kube.objects import Meta, Object
 from vacate.kube.selectors import Selector
@@ -243,6 +243,11 @@ class Maintenance(Object):
     spec: MaintenanceSpec
     status: MaintenanceStatus = MaintenanceStatus()
     unreadable: str = ""  # not stored: why this is only a stand-in
+
+    @property
+    def roll(self) -> str:
+        """The roll for which it holds a slot and does nothing else, or ""."""
+        return self.labels.get(ROLL_SLOT, "")
 
     @property
     def is_repair(self) -> bool:

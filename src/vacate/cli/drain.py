@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from vacate.admin.pool_warnings import warn_of_pools
 from vacate.cli.connection import connect_options, connection_flags, ignored_namespace, run
 from vacate.cli.drain_flags import drain_flags, drain_options
 from vacate.cli.flags import INTEGER, Command, flag
@@ -81,7 +82,9 @@ async def drain_and_report(
                 client = await stack.enter_async_context(Client(connection))
                 if observer:
                     await stack.enter_async_context(observer.watching(client))
-                outcomes = await drain_nodes(Engine(client), names, selector, config, parallel, on_event, on_progress)
+                outcomes = await drain_nodes(
+                    Engine(client), names, selector, config, parallel, on_event, on_progress, warn_of_pools
+                )
         except VacateError as error:
             if observer:
                 observer.fail(error)

@@ -16,7 +16,6 @@ _OUTAGE, _STUCK = "Avoid an outage", "When a drain does not end"
 drain_flags = combine(
     switch("--ignore-daemonsets", help="Leave DaemonSet pods in place instead of refusing."),
     switch("--delete-emptydir-data", help="Evict pods with emptyDir volumes, whose data is lost."),
-    switch("--delete-local-data", hidden=True),
     switch("--force", help="Evict pods that no controller would recreate."),
     flag("--timeout", type=DURATION, default=0, help="Give up on a node after this long, such as 5m."),
     flag("--grace-period", type=INTEGER, default=-1, help="Seconds for each pod to stop; by default its own."),
@@ -63,5 +62,4 @@ drain_flags = combine(
 
 def drain_options(flags: dict[str, Any]) -> DrainConfig:
     """Take the drain flags out of a command's keywords."""
-    flags["delete_emptydir_data"] |= flags.pop("delete_local_data")
     return DrainConfig(front_end="cli", **{name: flags.pop(name) for name in DrainOptions.__struct_fields__})

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from vacate.admin.install import require_installed
-from vacate.admin.status import Leader
 from vacate.api.keys import NAMESPACE
+from vacate.api.leader import Leader
 from vacate.cli.connection import connect_options, run_connected
 from vacate.cli.flags import flag
 from vacate.kube.client import Client

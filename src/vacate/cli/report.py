@@ -15,7 +15,7 @@ from vacate.errors import VacateError
 from vacate.text import name_some
 
 if TYPE_CHECKING:
-    from vacate.report.model import Report
+    from vacate.report.file import Report
     from vacate.report.observer import Observer
 
 

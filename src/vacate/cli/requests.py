@@ -9,10 +9,11 @@ import click
 import msgspec
 
 from vacate.admin import pauses, requests
-from vacate.admin.install import outdated_definitions
-from vacate.admin.status import find_leader
+from vacate.admission.pools import CONTROL_PLANE, DEFAULT
 from vacate.api.common import Version
+from vacate.api.leader import find_leader
 from vacate.api.maintenance import DrainSpec, Maintenance, MaintenanceSpec, Step, Work
+from vacate.api.requests import suspend
 from vacate.cli.connection import connection_flags, ignored_namespace
 from vacate.cli.flags import BOOLEAN, DURATION, INTEGER, Command, combine, flag, switch
 from vacate.cli.following import wait_until_done, wait_until_released
@@ -23,8 +24,6 @@ from vacate.errors import ConfigError, MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.kinds import NODES
 from vacate.kube.selectors import is_dns_name, parse_selector
-from vacate.maintenance.pools import CONTROL_PLANE, DEFAULT
-from vacate.maintenance.requests import suspend
 from vacate.nodes.cordon import find_nodes, identify, local_holder
 from vacate.text import printable
 
@@ -86,8 +85,6 @@ def request(name: str, wait: bool, timeout: float, namespace: str, **flags: Any)
         _check_name(word)
 
     async def work(client: Client) -> int:
-        if (asked.work_class or asked.version or asked.exclusive) and (outdated := await outdated_definitions(client)):
-            raise ConfigError(f"--class, --version and --exclusive cannot be used: {outdated}")
         nodes = named or [node.name for node in await find_nodes(client, [], selector)]
         if not nodes:
             raise ConfigError(f"no node matches {selector}")

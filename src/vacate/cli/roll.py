@@ -27,11 +27,12 @@ from vacate.nodes.record import is_held_by
 from vacate.report.observer import Observer
 from vacate.roll.cleanup import abandon
 from vacate.roll.command import command_for
-from vacate.roll.events import RollEvent
+from vacate.roll.events import EmergencyStopError, RollEvent
 from vacate.roll.options import RollOptions
 from vacate.roll.rollout import Roll, open_roll
 from vacate.text import counted, name_some, printable
 
+STOPPED = 4  # the exit status of a roll that stopped cleanly, with nodes left
 _ROLL = "Roll"
 _NAMED, _WAVES = 20, 10  # nodes and waves in the prompt
 
@@ -68,6 +69,7 @@ _NAMED, _WAVES = 20, 10  # nodes and waves in the prompt
     default="15m",
     help="How long a node may take to come back (default 15m; 0: no limit).",
 )
+@switch("--ignore-pools", group=_ROLL, help="Do not wait for MaintenancePools. The emergency stop still applies.")
 @switch("--no-plan", group=_ROLL, help="Start even if `vacate plan` would find a blocker.")
 @switch("--no-steer", group=_ROLL, help="Do not taint the nodes still to do, which sends pods to finished ones.")
 @switch("-y", "--yes", group=_ROLL, help="Do not ask for confirmation on a terminal.")
@@ -133,7 +135,7 @@ async def roll_nodes(
             if plan and not await _plan_passes(found, as_json):
                 observer.end("failed", "the plan found a blocker, so nothing was changed")
                 return BLOCKED
-            if obstacle := found.obstacle():
+            if obstacle := found.forecast().obstacle:
                 say_warning(f"the roll will have to wait, as {obstacle}")
             if drain.dry_run != "none":
                 await _simulate(found, options, drain, as_json)
@@ -165,7 +167,7 @@ async def _plan_passes(found: Roll, as_json: bool) -> bool:
     blockers = sum(finding.severity == "blocker" for finding in findings)
     if as_json:
         verdict = "blocked" if blockers else "ok"
-        json_line({"type": "planned", "verdict": verdict, "findings": findings, "waves": found.waves()})
+        json_line({"type": "planned", "verdict": verdict, "findings": findings, "waves": found.forecast().waves})
     elif findings:
         print_findings(findings, sys.stderr)
     if blockers:
@@ -177,7 +179,7 @@ async def _simulate(found: Roll, options: RollOptions, drain: DrainConfig, as_js
     suffix = "(dry run)" if drain.dry_run == "client" else "(server dry run)"
     if drain.dry_run == "server":
         await found.try_cordons()
-    waves = found.waves()
+    waves = found.forecast().waves
     for number, wave in enumerate(waves, 1):
         if found.limit > 1 and not as_json:
             say(f"wave {number} of {len(waves)}: {counted(len(wave), 'node')}")
@@ -203,7 +205,7 @@ async def _confirmed(found: Roll, options: RollOptions, connection: ConnectOptio
         count = counted(total, "node") if len(left) == total else f"the last {len(left)} of {total} nodes"
     server, context = found.fleet.client.server, load_endpoint(connection).context
     cluster = f"context {context} ({server})" if context else server
-    waves = found.waves()
+    waves = found.forecast().waves
     say(f"This drains {count} of {cluster}, {max(map(len, waves), default=1)} at a time,")
     if all(len(wave) == 1 for wave in waves):
         say(f"in this order: {_in_order([name for (name,) in waves], _NAMED)}")
@@ -228,6 +230,9 @@ async def _run(found: Roll, progress: RollProgress, observer: Observer, as_json:
     try:
         with progress:
             await found.run()
+    except EmergencyStopError:
+        _summarise(found)
+        return STOPPED
     except VacateError as error:
         observer.fail(error)
         if as_json:

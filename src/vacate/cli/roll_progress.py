@@ -40,7 +40,8 @@ def describe(event: RollEvent) -> str:
         "rolled": f"{node} rolled ({event.done} of {event.total}){', ' if event.message else ''}{event.message}",
         "dropped": f"{node} left out: {event.message}",
         "halted": f"{node} failed, so no further node will start",
-        "stopped": f"paused with {event.done} of {nodes} rolled. To finish, run it again without --pause-after",
+        "stopped": f"paused with {event.done} of {nodes} rolled. To finish, "
+        + (event.message or "run it again without --pause-after"),
         "completed": f"rolled {nodes}",
     }.get(event.type, "")
 

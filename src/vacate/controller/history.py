@@ -30,7 +30,7 @@ log = logging.getLogger("vacate.history")
 
 def closed_at(item: Maintenance, now: datetime, *, gone: bool) -> datetime | None:
     """None while its record could still change: a Failed one may be retried, and a deleted one finishes its step."""
-    if item.unreadable:
+    if item.unreadable or item.roll:
         return None
     if item.status.phase == "Succeeded":
         return item.status.finished_at or item.metadata.creation_timestamp

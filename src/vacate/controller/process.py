@@ -129,7 +129,6 @@ class Controller:
                 group.create_task(Manager(cache).run(), name="maintenances")
                 group.create_task(run_rules(cache), name="rules")
                 group.create_task(publish_lifecycle_conditions(cache), name="node conditions")
-                group.create_task(_warn_of_old_crds(cache.client), name="check of the CRDs")
                 self._cache = cache
                 try:
                     raise await stopped.get()
@@ -137,12 +136,9 @@ class Controller:
                     self._cache = None
 
 
-async def _warn_of_old_crds(client: Client) -> None:
-    if outdated := await outdated_definitions(client):
-        log.warning(outdated)
-
-
 async def _require_installation(client: Client, namespace: str) -> None:
     await require_installed(client)
+    if outdated := await outdated_definitions(client):
+        raise ConfigError(outdated)
     if not await client.list(NAMESPACES, fields=f"metadata.name={namespace}"):
         raise ConfigError(f"namespace {namespace} does not exist: run `vacate install`, or pass --namespace")

@@ -1,7 +1,8 @@
 """The engine's entry points: drain one node that is cordoned already, or cordon and drain several."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
 
 from vacate.clock import monotonic
 from vacate.drain.config import DrainConfig
@@ -17,10 +18,11 @@ from vacate.kube.client import Client
 from vacate.kube.objects import Node
 from vacate.nodes.cordon import local_holder, release
 from vacate.nodes.record import Holder, is_held_by
-from vacate.tasks import gather
+from vacate.tasks import gather, stop
 
 Outcomes = dict[str, DrainResult | VacateError]
 _MOST_REPEATS = 3
+_ADVICE_SECONDS = 5.0
 
 
 async def drain_node(
@@ -45,10 +47,12 @@ async def drain_nodes(
     parallel: int,
     on_event: OnEvent | None,
     on_progress: OnProgress | None = None,
+    advise: Callable[[Client, list[Node], Reporter], Coroutine[Any, Any, None]] | None = None,
 ) -> Outcomes:
     """Cordon all the nodes, so that no pod moves from one to another, then drain `parallel` at a time.
 
-    A node that fails does not stop the others. If any cannot be cordoned, nothing is evicted.
+    A node that fails does not stop the others. If any cannot be cordoned, nothing is evicted. `advise` is given the
+    nodes as they were, and runs beside the drain.
     """
     if parallel < 1:
         raise ConfigError(f"{'--' if config.front_end == 'cli' else ''}parallel must be 1 or more, not {parallel}")
@@ -57,6 +61,7 @@ async def drain_nodes(
     nodes: list[Node] = []
     drains: dict[str, NodeDrain] = {}
     outcomes: Outcomes = {}
+    advice: list[asyncio.Task[None]] = []
 
     def note_delay(event: Event) -> None:
         nonlocal delay
@@ -77,6 +82,8 @@ async def drain_nodes(
         try:
             async with asyncio.timeout(config.timeout or None):
                 nodes, holder = await find_for(client, names, selector, holder, config.dry_run)
+                if advise and nodes:
+                    advice.append(asyncio.create_task(advise(client, nodes, Reporter("", on_event))))
                 if refusal := next(filter(None, await gather(map(try_cordon, nodes))), None):
                     raise refusal
         except TimeoutError:
@@ -88,7 +95,10 @@ async def drain_nodes(
             await _run_all(drains, parallel, outcomes, started)
             if len(drains) > 1 and config.dry_run == "none":
                 await _drain_refilled(drains, parallel, outcomes, config, on_event)
+        if advice:
+            await asyncio.wait(advice, timeout=_ADVICE_SECONDS)
     finally:
+        await stop(*advice)
         if config.uncordon_on_failure and config.dry_run == "none":
             # A hold that was there before is another run's, even if the same person started it.
             failed = [node for node in nodes if not isinstance(outcomes.get(node.name), DrainResult)]

@@ -4,33 +4,33 @@ import asyncio
 import math
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from vacate.backoff import Backoff
 from vacate.clock import monotonic, utcnow
-from vacate.drain import last_ready, pdbs
+from vacate.drain import pdbs
 from vacate.drain.comebacks import pause_before_eviction
 from vacate.drain.context import DrainContext
 from vacate.drain.eviction import Outcome, grace_period, outcome_of
 from vacate.drain.filters import FINISHED, Facts, Verdict, given_up_at, overdue, tier
 from vacate.drain.progress import PodState
 from vacate.drain.replicas import Replicas
-from vacate.drain.surge import SurgeRecord, start_surge, surge_record
+from vacate.drain.siblings import Siblings
+from vacate.drain.surge import surge_record
 from vacate.drain.waits import OVERDUE_AFTER, on_dead_node, why_still_there
-from vacate.drain.workloads import is_deployment, is_replaced, needs_surge, workload_of
+from vacate.drain.workloads import is_deployment, is_replaced, workload_of
 from vacate.durations import format_duration
 from vacate.errors import ApiError, VacateError
-from vacate.kube.informer import Informer
 from vacate.kube.kinds import PODS
-from vacate.kube.objects import Node, Pod, PodDisruptionBudget
-from vacate.tasks import Wakeup
+from vacate.kube.objects import Pod, PodDisruptionBudget
+from vacate.tasks import Wakeup, until
 from vacate.waits import Code, Wait
 
 BLIND_RETRY_SECONDS = 2.0  # when nothing that we can watch tells us to try again
 PROBE_SECONDS = 10.0  # when a PDB's informer shows no disruption allowed: it may be wrong
 EXPLAIN_SECONDS = 2.0  # a PDB that blocks for this long is worth a request, to name its unready pods
 SLOW_SECONDS = 5.0
-_RECREATE_SECONDS = 3.0  # for a controller whose size we cannot read to replace a pod that has gone
 _RECHECK_SECONDS = 0.5  # a wait for the workload also ends by what no watch reports, such as a scale-down
 
 
@@ -40,6 +40,20 @@ class StuckError(Exception):
     def __init__(self, wait: Wait) -> None:
         super().__init__(str(wait))
         self.wait = wait
+
+
+@dataclass
+class _Tries:
+    """What the API server has been asked for this pod, and what its PDB showed then."""
+
+    sent: int = 0
+    refused: int = 0
+    last_refusal: Outcome | None = None
+    delete_at: float = math.inf
+    pdb_version: str = ""
+    pdb_changed_at: float = 0.0
+    refused_version: str = ""  # of the PDB, as we saw it when the server said no
+    probe_first: bool = True  # a blocked pod is still tried once: operators and webhooks act on the attempt
 
 
 class PodEviction:
@@ -58,21 +72,7 @@ class PodEviction:
         self.wait: Wait | None = None
         self.stuck: StuckError | None = None
 
-        self._surges = self._config.surge and is_deployment(workload_of(pod))  # until it turns out that it cannot
-        self._surge: SurgeRecord | None = None
-        self._older: set[str] = set()  # the UIDs of the siblings that cannot be its replacement
-        self._awaits_replacement = False
-        self._keeps_one_ready = self._config.keep_one_ready and is_replaced(pod)  # until it gives up
-        self._nodes: Informer[Node] | None = None  # all of the cluster's, for `keep_one_ready`
-        self._last_ready_since = self._unschedulable_since = math.inf
-        self._sibling_seen_at = -math.inf
-
-        self._attempts = self._refusals = 0
-        self._last_refusal: Outcome | None = None
-        self._delete_at = math.inf
-        self._pdb_version, self._pdb_changed_at = "", 0.0
-        self._refused_version = ""  # of the PDB, as we saw it when the server said no
-        self._probe_first = True  # a blocked pod is still tried once: operators and webhooks act on the attempt
+        self._tries = _Tries()
 
     @property
     def done(self) -> bool:
@@ -107,9 +107,9 @@ class PodEviction:
 
     async def _until_finished(self) -> None:
         self.awaits_its_end = True
-        while not (self.gone or self.pod.finished):
+        if not (self.gone or self.pod.finished):
             self.waits(Wait(Code.Finishing, "it is left to finish", "Allow more time, or evict it instead"))
-            await self.changed.wait()
+        await until(lambda: self.gone or self.pod.finished, wakeup=self.changed)
         self.verdict = FINISHED
         self._report("finished", self.pod.key)
 
@@ -119,32 +119,30 @@ class PodEviction:
             return
         await self._let_scheduler_catch_up()
         async with AsyncExitStack() as stack:
-            replicas = await self._open_replicas(stack)
-            one_at_a_time = self._moves_alone()
-            await self._evict(replicas)
-            if replicas and (self._surge or not one_at_a_time):
-                replicas.stop_moving(self.pod)
+            siblings, one_at_a_time = await self._open_siblings(stack), self._moves_alone()
+            await self._evict(siblings)
+            if siblings and (siblings.surge or not one_at_a_time):
+                siblings.replicas.stop_moving(self.pod)
             await self._until_gone()
             self.awaits_its_end = False
-            if replicas and self._awaits_replacement:
-                await self._until_replaced(replicas)
+            if siblings and siblings.was_serving and self._config.wait_for_replacements and is_replaced(self.pod):
+                await self._until_replaced(siblings)
 
     async def _let_scheduler_catch_up(self) -> None:
-        until = monotonic() + self.pause
-        while not self._is_leaving() and (left := until - monotonic()) > 0:
+        if self.pause and not self._is_leaving():
             message = f"it came past the cordon, so the scheduler has {format_duration(self.pause)} to catch up"
             self.waits(Wait(Code.MayReturn, message))
-            await self.changed.wait(left)
+            await until(self._is_leaving, wakeup=self.changed, within=self.pause)
         self.pause = 0.0
 
-    async def _evict(self, replicas: Replicas | None) -> None:
+    async def _evict(self, siblings: Siblings | None) -> None:
         """Return once the pod is terminating. Every change starts the decision again from the top."""
-        backoff = Backoff(self._client.retry_timeout)
+        backoff, replicas = Backoff(self._client.retry_timeout), siblings.replicas if siblings else None
         while not self._is_leaving():
-            if replicas and await self._waited_for_workload(replicas):
+            if siblings and await self._waited_for_workload(siblings):
                 continue
             if self._config.delete_after is not None:
-                self._delete_at = min(self._delete_at, monotonic() + self._config.delete_after)
+                self._tries.delete_at = min(self._tries.delete_at, monotonic() + self._config.delete_after)
             if (why := self._reason_to_delete()) or self.verdict.action == "delete":
                 return await self._delete(replicas, why)
             if (pdb := self._pdb()) and not self._claim_disruption(pdb):
@@ -175,126 +173,39 @@ class PodEviction:
 
     # Its workload.
 
-    async def _open_replicas(self, stack: AsyncExitStack) -> Replicas | None:
-        """None if no option makes the pod's siblings matter."""
-        pod, workload = self.pod, workload_of(self.pod)
-        watched = self._surges or surge_record(pod) or (self._config.wait_for_replacements and is_replaced(pod))
-        if not (workload and (watched or self._keeps_one_ready)):
+    async def _open_siblings(self, stack: AsyncExitStack) -> Siblings | None:
+        """None if no option makes them matter."""
+        pod, workload, config, engine = self.pod, workload_of(self.pod), self._config, self._context.engine
+        may_surge = config.surge and is_deployment(workload)
+        is_kept = (config.keep_one_ready or config.wait_for_replacements) and is_replaced(pod)
+        if not (workload and (may_surge or is_kept or surge_record(pod))):
             return None
-        if self._keeps_one_ready:
-            self._nodes = await stack.enter_async_context(self._context.engine.informers.all_nodes())
-        replicas = await stack.enter_async_context(self._context.engine.replicas(workload))
+        nodes = (
+            await stack.enter_async_context(engine.informers.all_nodes()) if is_kept and config.keep_one_ready else None
+        )
+        replicas = await stack.enter_async_context(engine.replicas(workload))
         stack.callback(replicas.stop_moving, pod)
-        self._older = {item.uid for item in replicas.all()}
-        return replicas
+        return Siblings(self._context, replicas, nodes, may_surge, {item.uid for item in replicas.all()})
 
     def _moves_alone(self) -> bool:
-        """Whether its siblings wait until it is replaced. A PDB sets the pace itself."""
         return self._config.wait_for_replacements and is_replaced(self.pod) and not self._context.pdbs_of(self.pod)
 
-    async def _waited_for_workload(self, replicas: Replicas) -> bool:
-        with replicas.waking(self.changed):
-            if wait := await self._workload_wait(replicas):
+    async def _waited_for_workload(self, siblings: Siblings) -> bool:
+        with siblings.replicas.waking(self.changed):
+            if wait := await siblings.wait(self.pod, moves_alone=self._moves_alone()):
                 self.waits(wait)
                 await self.changed.wait(_RECHECK_SECONDS)
         return wait is not None or self._is_leaving()
 
-    async def _workload_wait(self, replicas: Replicas) -> Wait | None:
-        """Why the pod must go on serving for now. Starts a surge if that is the way out."""
-        if not self.pod.healthy:
-            replicas.stop_moving(self.pod)
-            return None
-        self._awaits_replacement = self._config.wait_for_replacements and is_replaced(self.pod)
-        # A surge that another run began must not queue behind a sibling, which may need the capacity that it takes.
-        surged = surge_record(self.pod) is not None
-        if not surged and (self._surges or self._moves_alone()) and not replicas.start_moving(self.pod):
-            return Wait(Code.WorkloadTurn, f"{replicas.workload} moves one pod at a time")
-        if (surged or self._surges) and await self._needs_surge(replicas) and await self._is_surged(replicas):
-            return replicas.replacement_wait(self.pod, self._older, Code.Surge)
-        if self._moves_alone():
-            # An interrupted run may have left a replacement on its way. Going now would leave nothing serving.
-            expected, others = await self._expects_sibling(replicas), replicas.others(self.pod)
-            if (expected or others) and not replicas.available(self.pod):
-                return replicas.sibling_wait(self.pod)
-        if self._keeps_one_ready and not self._context.pdbs_of(self.pod):
-            return await self._keep_one_ready(replicas)
-        return None
-
-    async def _keep_one_ready(self, replicas: Replicas) -> Wait | None:
-        if await self._context.can_count_on(replicas, self.pod):
-            self._last_ready_since = math.inf
-            return None
-        now, limit = monotonic(), last_ready.longest_wait(self._config.timeout)
-        self._last_ready_since = min(self._last_ready_since, now)
-        wait = await self._sibling_wait(replicas, now)
-        if wait and now >= self._last_ready_since + limit:
-            self._go_regardless("LastReadyTimeout", f"after {format_duration(limit)}, although {wait.message}")
-            return None
-        return wait
-
-    async def _expects_sibling(self, replicas: Replicas) -> bool:
-        """Whether its workload wants another pod. There may be none in sight: one can go before this run begins."""
-        now = monotonic()
-        if any(item.uid != self.pod.uid and not item.finished for item in replicas.all()):
-            self._sibling_seen_at = now
-        await replicas.read_owner()
-        return now < self._sibling_seen_at + _RECREATE_SECONDS if replicas.wanted is None else replicas.wanted > 1
-
-    async def _sibling_wait(self, replicas: Replicas, now: float) -> Wait | None:
-        """For a pod that has no sibling to count on: whether one is on its way."""
-        pod, workload, expected = self.pod, replicas.workload, await self._expects_sibling(replicas)
-        if ready := replicas.available(pod):
-            return last_ready.cordoned_siblings_wait(pod, workload, ready, now - self._last_ready_since)
-        if not expected:
-            return None
-        others = replicas.others(pod)
-        if not (others and all(item.unschedulable for item in others)) or self._nodes is None:
-            self._unschedulable_since = math.inf
-            return replicas.sibling_wait(pod)
-        elsewhere = [n for n in self._nodes.values() if n.name != self._context.name and others[0].may_run_on(n)]
-        away = [node.name for node in elsewhere if last_ready.is_away(node)]
-        self._unschedulable_since = now if away else min(self._unschedulable_since, now)
-        if elsewhere and now < self._unschedulable_since + last_ready.RESCHEDULE_SECONDS:
-            return replicas.sibling_wait(pod, away)
-        why = f"although it is the last ready pod of {workload}: {others[0].name} fits no other node"
-        self._go_regardless("NoOtherNode", why)
-        return None
-
-    def _go_regardless(self, code: str, why: str) -> None:
-        self._keeps_one_ready = False
-        self._report("warning", self.pod.key, code, f"evicting {self.pod.key} {why}")
-
-    async def _needs_surge(self, replicas: Replicas) -> bool:
-        await replicas.read_owner()
-        covering = self._context.pdbs_of(self.pod)
-        none_to_spare = len(covering) == 1 and replicas.has_none_to_spare(self.pod, covering[0])
-        if any(pdb.status.desired_healthy for pdb in covering):  # it keeps two processes from taking the last pods
-            has_sibling = bool(replicas.available(self.pod))
-        else:
-            has_sibling = await self._context.can_count_on(replicas, self.pod)
-        return needs_surge(self.pod, covering, int(has_sibling), none_to_spare=none_to_spare)
-
-    async def _is_surged(self, replicas: Replicas) -> bool:
-        """Surge the pod unless some run has. False if it cannot be."""
-        key, context, covering = self.pod.key, self._context, self._context.pdbs_of(self.pod)
-        if not surge_record(self.pod) and self._surges:
-            obstacle = await start_surge(self._client, context.pods, self.pod, replicas, covering, context.surge_owner)
-            if obstacle:
-                self._surges = False
-                self._report("warning", key, "CannotSurge", f"cannot surge {key}: {obstacle}")
-        if (record := surge_record(self.pod)) and record != self._surge:
-            self._surge, siblings = record, replicas.all()
-            self._older = {pod.uid for pod in siblings} - {pod.uid for pod in record.replacements(siblings)}
-            self._report("surging", key)
-        return record is not None
-
-    async def _until_replaced(self, replicas: Replicas) -> None:
-        with replicas.waking(self.changed):
-            await replicas.read_owner()
-            while wait := replicas.replacement_wait(self.pod, self._older, Code.Replacement):
+    async def _until_replaced(self, siblings: Siblings) -> None:
+        async def replaced() -> bool:
+            await siblings.replicas.read_owner()
+            if wait := siblings.replicas.replacement_wait(self.pod, siblings.older, Code.Replacement):
                 self.waits(wait)
-                await self.changed.wait(_RECHECK_SECONDS)
-                await replicas.read_owner()
+            return not wait
+
+        with siblings.replicas.waking(self.changed):
+            await until(replaced, wakeup=self.changed, every=_RECHECK_SECONDS)
         self._report("replaced", self.pod.key)
 
     # Its PDB.
@@ -307,22 +218,22 @@ class PodEviction:
     def _claim_disruption(self, pdb: PodDisruptionBudget) -> bool:
         """Whether to ask the server now: the PDB allows it, or the informer's word needs a probe."""
         now, version, allowed = monotonic(), pdb.metadata.resource_version, pdbs.disruptions_allowed(pdb)
-        if version != self._pdb_version:
-            self._pdb_version, self._pdb_changed_at = version, now
-        self._probe_first = self._probe_first and not allowed
-        doubt_at = self._pdb_changed_at + (BLIND_RETRY_SECONDS if allowed else PROBE_SECONDS)
-        probe = self._probe_first or now >= min(self._probe_at(), doubt_at)
-        return (probe or version != self._refused_version) and self._limiter.claim(pdb, self.pod, probe=probe)
+        if version != self._tries.pdb_version:
+            self._tries.pdb_version, self._tries.pdb_changed_at = version, now
+        self._tries.probe_first = self._tries.probe_first and not allowed
+        doubt_at = self._tries.pdb_changed_at + (BLIND_RETRY_SECONDS if allowed else PROBE_SECONDS)
+        probe = self._tries.probe_first or now >= min(self._probe_at(), doubt_at)
+        return (probe or version != self._tries.refused_version) and self._limiter.claim(pdb, self.pod, probe=probe)
 
     def _probe_at(self) -> float:
         """From when the server is asked whatever the PDB shows."""
         paced = self._config.eviction_interval is not None or self._config.eviction_retries == 0
-        by_webhook = self._last_refusal in ("denied", "postponed")  # it answers before the PDB is consulted
-        return 0 if paced or by_webhook or self.pod.namespace in self._context.unprotected else self._delete_at
+        by_webhook = self._tries.last_refusal in ("denied", "postponed")  # it answers before the PDB is consulted
+        return 0 if paced or by_webhook or self.pod.namespace in self._context.unprotected else self._tries.delete_at
 
     async def _wait_for_pdb(self, pdb: PodDisruptionBudget) -> None:
         with self._limiter.waiting(pdb, self.changed):  # first, as the PDB may change while its pods are listed
-            if monotonic() >= self._pdb_changed_at + EXPLAIN_SECONDS:
+            if monotonic() >= self._tries.pdb_changed_at + EXPLAIN_SECONDS:
                 await self._context.list_unhealthy_pods(pdb)
             if not pdbs.disruptions_allowed(pdb):
                 self.waits(self._explain(pdb))
@@ -338,11 +249,11 @@ class PodEviction:
 
     async def _send(self, replicas: Replicas | None, pdb: PodDisruptionBudget | None) -> VacateError | None:
         pod, spent = self.pod, True
-        self._attempts, self._pdb_version = self._attempts + 1, ""
+        self._tries.sent, self._tries.pdb_version = self._tries.sent + 1, ""
         if replicas:
             replicas.evicted.add(pod.uid)  # before any await, or a sibling could go on the strength of this pod
         try:
-            if self._attempts == 1:
+            if self._tries.sent == 1:
                 self._report("evicting", pod.key)
             with self._noting_delay("eviction"):
                 await self._context.engine.evictor.evict(pod, self._delete_options())
@@ -389,8 +300,7 @@ class PodEviction:
 
     async def _leave_to_namespace(self) -> None:
         self.waits(Wait(Code.NamespaceTerminating, "its namespace is being deleted, which will remove it"))
-        while self._config.dry_run == "none" and not (self.gone or self.pod.terminating):
-            await self.changed.wait()
+        await until(lambda: self._config.dry_run != "none" or self.gone or self.pod.terminating, wakeup=self.changed)
 
     async def _back_off(self, outcome: Outcome, error: VacateError, backoff: Backoff) -> None:
         busy = Wait(Code.ServerBusy, "the API server is shedding load", "Try again when it is less busy")
@@ -408,8 +318,8 @@ class PodEviction:
 
     async def _refused(self, outcome: Outcome, error: VacateError, pdb: PodDisruptionBudget | None) -> None:
         """Say why, then return when another try makes sense, or raise if none does."""
-        config = self._config
-        self._refusals, self._last_refusal, self._probe_first = self._refusals + 1, outcome, False
+        config, tries = self._config, self._tries
+        tries.refused, tries.last_refusal, tries.probe_first = tries.refused + 1, outcome, False
         retriable = outcome in ("budget", "postponed") or (outcome == "denied" and config.retry_denied)
         if outcome == "overlap":
             wait = pdbs.overlapping(self._context.pdbs_of(self.pod))
@@ -421,26 +331,26 @@ class PodEviction:
         else:
             cause = error.causes.get("DisruptionBudget") if isinstance(error, ApiError) else None
             wait = on_dead_node(Wait(Code.BudgetExhausted, cause or str(error)), self._context.node, config.spell)
-        retry = retriable and (config.eviction_retries is None or self._refusals <= config.eviction_retries)
-        if not (retry or self._delete_at < math.inf or self.pod.namespace in self._context.unprotected):
+        retry = retriable and (config.eviction_retries is None or self._tries.refused <= config.eviction_retries)
+        if not (retry or self._tries.delete_at < math.inf or self.pod.namespace in self._context.unprotected):
             raise StuckError(wait)
         self.waits(wait)
         if self._reason_to_delete():
             return
         if config.eviction_interval is not None:
-            await asyncio.sleep(_pause_until(self._delete_at, config.eviction_interval))
+            await asyncio.sleep(_pause_until(self._tries.delete_at, config.eviction_interval))
         elif pdb and outcome == "budget":
-            self._refused_version = pdb.metadata.resource_version  # only a change or a probe warrants another try
+            self._tries.refused_version = pdb.metadata.resource_version  # only a change or a probe warrants another try
         else:
-            await self.changed.wait(_pause_until(self._delete_at, BLIND_RETRY_SECONDS))
+            await self.changed.wait(_pause_until(self._tries.delete_at, BLIND_RETRY_SECONDS))
 
     def _reason_to_delete(self) -> str:
         """Eviction always comes first: only a refused pod is deleted."""
-        if not (self._refusals and self.wait):
+        if not (self._tries.refused and self.wait):
             return ""
         if self.pod.namespace in self._context.unprotected:
             return f"its namespace is not protected, and {self.wait.message}"
-        if monotonic() >= self._delete_at:
+        if monotonic() >= self._tries.delete_at:
             return f"not evicted within {format_duration(self._config.delete_after or 0)}: {self.wait.message}"
         return ""
 

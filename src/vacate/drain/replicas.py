@@ -8,7 +8,7 @@ from datetime import datetime
 
 from vacate.api.keys import SURGED
 from vacate.clock import monotonic, utcnow
-from vacate.drain import last_ready
+from vacate.drain import pod_decision
 from vacate.drain.pdbs import is_stale, sync_failure
 from vacate.drain.waits import nomination_wait
 from vacate.drain.workloads import WorkloadId, workload_of
@@ -138,7 +138,7 @@ class Replicas:
         """Why the last Ready pod has no Ready sibling yet. `away` are the nodes whose return one awaits."""
         prefix = f"it is the last ready pod of {self.workload}"
         if others := self.others(pod):
-            return last_ready.unready_siblings_wait(f"{prefix}: ", others, away)
+            return pod_decision.unready_siblings_wait(f"{prefix}: ", others, away)
         if stopping := name_some(item.name for item in self.all() if item.terminating and item.uid != pod.uid):
             return Wait(
                 Code.LastReady, f"{prefix}: {stopping} still stopping, and not replaced yet", "Check those pods"

@@ -81,6 +81,7 @@ WORKLOADS = {
 }
 
 LEASES = Kind("coordination.k8s.io/v1", "leases", objects.Lease)
+NODE_LEASE_NAMESPACE = "kube-node-lease"
 
 CONFIG_MAPS = Kind("v1", "configmaps", objects.ConfigMap)
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
+from vacate.admission.pools import Pool
 from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.api.pool import POOLS, MaintenancePool
 from vacate.clock import utcnow
@@ -14,7 +15,6 @@ from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES, PDBS, PODS
 from vacate.kube.objects import Node, Pod, PodDisruptionBudget, namespace_of, node_of
 from vacate.kube.recorder import Recorder
-from vacate.maintenance.pools import Pool
 from vacate.maintenance.settings import Settings
 from vacate.planning.preflight import Blocker, preflight
 from vacate.tasks import Wakeup, task_group

@@ -5,16 +5,19 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from vacate.api.maintenance import DrainSpec, Work
+from vacate.api.keys import DRAIN_AGAIN
+from vacate.api.maintenance import DrainSpec, Maintenance, Work
 from vacate.drain.config import DrainConfig
 from vacate.durations import parse_duration
 
 _FIELDS = msgspec.structs.fields(DrainSpec)
 
 
-def digest(drain: DrainSpec) -> str:
-    """Defaults are left out, so a release that adds an option does not make every held node drain again."""
+def digest(item: Maintenance) -> str:
+    """Of its drain. Defaults are left out, so a release that adds an option does not drain every held node again."""
+    drain = item.spec.drain
     given = {field.encode_name: value for field in _FIELDS if (value := getattr(drain, field.name)) != field.default}
+    given |= {"again": again} if (again := item.annotations.get(DRAIN_AGAIN)) else {}
     return hashlib.sha256(msgspec.json.encode(given, order="sorted")).hexdigest()[:12]
 
 

@@ -1,16 +1,15 @@
 """A Maintenance as a holder in its node's cordon record. Pure."""
 
+from vacate.api.keys import MAINTENANCE_HOLDER
 from vacate.api.maintenance import Maintenance
 from vacate.kube.objects import Node, Taint
 from vacate.nodes.record import Holder, holders
 from vacate.nodes.rules import OUT_OF_SERVICE
 
-HOLDER_PREFIX = "maintenance/"
-
 
 def holder_name(name: str, uid: str) -> str:
     """With part of the UID, so that a namesake cannot take or lift this one's cordon."""
-    return f"{HOLDER_PREFIX}{name}/{uid[:8]}"
+    return f"{MAINTENANCE_HOLDER}{name}/{uid[:8]}"
 
 
 def held_by(item: Maintenance, node: Node | None) -> Holder | None:

@@ -9,7 +9,7 @@ from vacate.backoff import Backoff
 from vacate.errors import MissingPermissionError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
-from vacate.kube.kinds import DAEMON_SETS, LEASES
+from vacate.kube.kinds import DAEMON_SETS, LEASES, NODE_LEASE_NAMESPACE
 from vacate.kube.objects import Lease, Node, Pod, Workload, node_of
 from vacate.nodes.cordon import read_node
 from vacate.nodes.rules import OUT_OF_SERVICE, has_network
@@ -17,9 +17,6 @@ from vacate.tasks import Wakeup
 from vacate.text import name_some
 from vacate.waits import Code, Wait
 
-LEASE_NAMESPACE = "kube-node-lease"
-# The exit statuses of a command that its own reboot cut short: ssh's lost connection, SIGTERM and SIGKILL.
-REBOOT_STATUSES = (255, 143, 137)
 _DAEMON_SET_SECONDS = 5.0  # how often one that is waited for is read again
 
 _AS_IF_DEAD = ", as a dead node does for about 50 s"
@@ -46,6 +43,14 @@ def daemon_set_of(pod: Pod) -> str | None:
 def ready_daemon_sets(pods: Iterable[Pod]) -> tuple[str, ...]:
     """The DaemonSets, as `namespace/name`, that have a Ready pod among these."""
     return tuple(sorted({key for pod in pods if pod.healthy and (key := daemon_set_of(pod))}))
+
+
+def may_be_reboot(status: int | None) -> bool:
+    """Whether a command that ended so may have been cut short by its own reboot. Then the boot ID decides.
+
+    None is a timeout, as when ssh hangs. 255 is ssh's lost connection; the others are SIGTERM and SIGKILL.
+    """
+    return status is None or status in (255, 143, 137, -15, -9)
 
 
 def has_rebooted(node: Node, boot_id: str) -> bool:
@@ -143,11 +148,13 @@ class _Watch:
 
     async def follow_lease(self, stack: AsyncExitStack, changed: Wakeup, on_warning: OnWait) -> None:
         try:
-            leases = await stack.enter_async_context(Informer(self._client, LEASES, LEASE_NAMESPACE, name=self._name))
+            leases = await stack.enter_async_context(
+                Informer(self._client, LEASES, NODE_LEASE_NAMESPACE, name=self._name)
+            )
         except MissingPermissionError:
             message = (
                 f"cannot read the Lease of node {self._name}, so it counts as back once it reads Ready{_AS_IF_DEAD}. "
-                f"Ask for the RBAC permissions get, list and watch on leases in {LEASE_NAMESPACE}"
+                f"Ask for the RBAC permissions get, list and watch on leases in {NODE_LEASE_NAMESPACE}"
             )
             on_warning(Wait(Code.LeaseForbidden, message))
             return

@@ -1,11 +1,7 @@
-"""When a node counts as unavailable, and when a quorum member may go. Pure."""
-
-from collections.abc import Container, Iterable
+"""When a node counts as unavailable, and which nodes form a quorum. Pure."""
 
 from vacate.kube.objects import Node, Taint, find_condition
 from vacate.nodes.record import own_labels
-from vacate.text import name_some
-from vacate.waits import Code, Wait
 
 OUT_OF_SERVICE = Taint("node.kubernetes.io/out-of-service", "nodeshutdown", "NoExecute")
 _REMOVAL_TAINTS = ("karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler", OUT_OF_SERVICE.key)
@@ -41,17 +37,3 @@ def is_quorum_member(node: Node) -> bool:
     """Whether it has a role of the control plane or of etcd, by either label that `kubectl get nodes` reads."""
     labels = own_labels(node)
     return not _QUORUM_LABELS.isdisjoint(labels) or labels.get("kubernetes.io/role") in _QUORUM_ROLES
-
-
-def quorum_wait(node: Node, members: Iterable[Node], in_progress: Container[str]) -> Wait | None:
-    """Why the node may not go now, given all the quorum members of its cluster."""
-    if not is_quorum_member(node):
-        return None
-    others = [member for member in members if member.name != node.name]
-    if busy := [member.name for member in others if member.name in in_progress]:
-        return Wait(Code.QuorumBusy, f"control-plane and etcd nodes go one at a time; in progress: {name_some(busy)}")
-    # One that is NotReady already takes nothing from the quorum, and may be the one that needs the work.
-    if node.ready and (down := [member.name for member in others if not member.ready]):
-        message = f"a control-plane or etcd node goes only while the others are Ready; NotReady: {name_some(down)}"
-        return Wait(Code.QuorumNotReady, message)
-    return None

@@ -147,7 +147,7 @@ class ReplacementChecks:
             message += f"; {doubt}"
         # The pods that wait behind these would meet the same fate.
         behind = [item for item in self._blocked.get(first.pdb, ()) if item.workload == first.workload]
-        subject = f"resourcequota/{cause.quota}" if code == "QuotaFull" else subject_of(first.pod)
+        subject = f"resourcequota/{cause.quota_key}" if code == "QuotaFull" else subject_of(first.pod)
         nodes = nodes_of(item.pod for item in group + behind)
         return Finding(code, "blocker" if blocks and not doubt else "warning", subject, message, fix, nodes)
 

@@ -12,6 +12,7 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from vacate.drain.pdbs import is_stale, never_allows, still_counts_as_evicted, sync_failure
+from vacate.drain.pod_decision import PodFacts, PodStep, next_step
 from vacate.drain.workloads import WorkloadId, is_replaced, needs_surge, workload_of
 from vacate.kube.objects import Pod, PodDisruptionBudget
 from vacate.planning.controllers import replaces_at_once
@@ -23,6 +24,7 @@ from vacate.planning.subjects import pod_names
 from vacate.text import name_some
 
 _NEVER = -(2**62)
+_LEAVES = (PodStep.Evict, PodStep.AwaitReplacement)  # the second, once its replacement runs
 _SCARCEST = 4  # how many sets of nodes are worth steering other pods to or from
 
 
@@ -31,7 +33,7 @@ class Cause(NamedTuple):
 
     code: Literal["NoRoom", "OrderedReady", "QuotaFull", "ReplacementRefused"]
     detail: str
-    quota: str = ""  # its key
+    quota_key: str = ""
 
 
 @dataclass
@@ -69,7 +71,8 @@ def simulate(context: Context, nodes: Sequence[str], evictions: Sequence[Evictio
     # The scheduler takes pods of higher priority first, if they exist by then. Workloads move at their own pace.
     priorities_differ = len(set(map(_priority, evictions))) > 1
     worst_case = run(best_case=False)
-    if priorities_differ:  # one that comes late may find its place taken, and preempt other replacements
+    if priorities_differ:
+        # A replacement that is created late may find its node full, and preempt other replacements.
         late = run(best_case=False, lowest_first=True)
         late.victims = worst_case.victims = late.victims | worst_case.victims
         if not worst_case.stuck and (late.stuck or (late.unreplaced and not worst_case.unreplaced)):
@@ -130,7 +133,8 @@ class _Simulation:
 
         self._gone: set[Eviction] = set()
         self._pending: list[Eviction] = []  # their replacement is due, and has no node yet
-        self._starting: defaultdict[WorkloadId | None, int] = defaultdict(int)  # those of them that have left
+        # Evicted pods whose replacements are starting, by workload.
+        self._starting: defaultdict[WorkloadId | None, int] = defaultdict(int)
         self._created: set[Eviction] = set()
         self._not_created: dict[Eviction, Cause] = {}
         self._replaced: set[Eviction] = set()
@@ -215,43 +219,54 @@ class _Simulation:
         if self._failed_jobs and workload in self._failed_jobs:
             self._leave(eviction)
             return True
-        if self._turn and not self._has_turn(eviction):
+        outcome, is_guarded = self._outcome, eviction.may_surge or eviction.awaited or eviction.keeps_one
+        step = next_step(self._facts(eviction)) if is_guarded else PodStep.Evict
+        if step is PodStep.Surge:
+            self._surge(eviction)
+            step = next_step(self._facts(eviction))
+        if eviction in outcome.surged and eviction not in self._replaced:
+            if step is PodStep.AwaitReplacement:
+                return False
+            # A sibling's replacement has become Ready, so the drain stops waiting for this pod's own.
+            outcome.surged.remove(eviction)
+            self._pending.remove(eviction)
+            del self._turn[workload]
+        if step is PodStep.AwaitSibling:
+            outcome.last_ready.add(eviction)
+        if step not in _LEAVES or (eviction.needs_disruption and self._surplus[eviction.pdb] <= 0):
             return False
-        if eviction.may_surge and self._surges(eviction) and eviction not in self._replaced:
-            return False
-        if eviction.needs_disruption and self._surplus[eviction.pdb] <= 0:
-            return False
-        if eviction.awaited and not eviction.pdbs and self._ready[workload] == 1 and self._unready[workload] > 0:
-            self._outcome.last_ready.add(eviction)
-            return False
-        if eviction.keeps_one and self._keeping_one and self._ready[workload] == 1 and self._starting[workload]:
-            return False
-        self._outcome.last_ready.discard(eviction)
+        outcome.last_ready.discard(eviction)
         self._leave(eviction)
         return True
 
-    def _surges(self, eviction: Eviction) -> bool:
-        outcome = self._outcome
-        tight = any(map(never_allows, eviction.pdbs))
-        siblings = self._ready[eviction.workload] - 1
-        if not any(pdb.status.desired_healthy for pdb in eviction.pdbs):
-            siblings -= self._at_risk[eviction.workload]
-        needed = needs_surge(eviction.pod, eviction.pdbs, max(0, siblings), none_to_spare=tight)
-        if eviction in outcome.surged:
-            if not needed and eviction not in self._replaced:
-                # A sibling's replacement has become Ready, so the drain stops waiting for this pod's own.
-                outcome.surged.remove(eviction)
-                self._pending.remove(eviction)
-                del self._turn[eviction.workload]
-        elif needed and eviction not in outcome.cannot_surge:
-            if obstacle := self._context.surge_obstacle(eviction):
-                outcome.cannot_surge[eviction] = obstacle
-            else:
-                outcome.surged.add(eviction)
-                self._placement.surge(eviction.pod)
-                self._turn[eviction.workload] = eviction
-                self._pending.append(eviction)
-        return eviction in outcome.surged
+    def _facts(self, eviction: Eviction) -> PodFacts:
+        workload, pdbs = eviction.workload, eviction.pdbs
+        siblings, moves_alone = self._ready[workload] - 1, eviction.awaited and not pdbs
+        starting = self._starting[workload] if eviction.keeps_one and self._keeping_one else 0
+        facts = PodFacts(
+            may_surge=eviction.may_surge and eviction not in self._outcome.cannot_surge,
+            surged=eviction in self._outcome.surged,
+            moves_alone=moves_alone,
+            keeps_one_ready=bool(starting),
+            sibling_is_moving=not self._has_turn(eviction),
+            has_ready_sibling=siblings > 0,
+            has_sibling_to_count_on=siblings > 0,
+            expects_sibling=bool(starting) or (moves_alone and self._unready[workload] > 0),
+        )
+        if facts.may_surge:
+            siblings -= 0 if any(pdb.status.desired_healthy for pdb in pdbs) else self._at_risk[workload]
+            none_to_spare = any(map(never_allows, pdbs))
+            facts.needs_surge = needs_surge(eviction.pod, pdbs, max(0, siblings), none_to_spare=none_to_spare)
+        return facts
+
+    def _surge(self, eviction: Eviction) -> None:
+        if obstacle := self._context.surge_obstacle(eviction):
+            self._outcome.cannot_surge[eviction] = obstacle
+        else:
+            self._outcome.surged.add(eviction)
+            self._placement.surge(eviction.pod)
+            self._turn[eviction.workload] = eviction
+            self._pending.append(eviction)
 
     def _leave(self, eviction: Eviction) -> None:
         workload = eviction.workload

@@ -1,14 +1,15 @@
-"""Writes a report to a file, and finds out beforehand whether it could."""
+"""The report as users get it: a value that can write itself to a file."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from vacate.errors import ConfigError
-from vacate.report.model import Report
+from vacate.report.figures import Figures
 from vacate.report.page import render_page
 
 
@@ -22,12 +23,20 @@ def check_path(path: str | os.PathLike[str]) -> None:
             file.resolve().unlink()
 
 
-def write_report(report: Report, path: str | os.PathLike[str]) -> None:
-    with _writing(path) as file:
-        if file.suffix.lower() == ".json":
-            file.write_bytes(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
-        else:
-            file.write_text(render_page(report), encoding="utf-8")
+class Report(Figures, frozen=True, kw_only=True):
+    """What happened to the nodes, and to each workload that lost a pod on them. Worst workloads come first."""
+
+    def as_dict(self) -> dict[str, Any]:
+        """What the `.json` file holds."""
+        return dict(msgspec.json.decode(msgspec.json.encode(self)))
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write it as JSON or as a page, by the suffix: `.json` or `.html`."""
+        with _writing(path) as file:
+            if file.suffix.lower() == ".json":
+                file.write_bytes(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
+            else:
+                file.write_text(render_page(self), encoding="utf-8")
 
 
 @contextmanager

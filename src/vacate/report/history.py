@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from vacate.api.history import Record
-from vacate.report.model import Gap, NodeReport, Phase, PhaseName, Report
+from vacate.report.figures import Gap, NodeReport, Phase, PhaseName
+from vacate.report.file import Report
 
 
 def history_report(records: Sequence[Record], server: str, now: datetime) -> Report:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from vacate.drain.events import Event
-from vacate.report.model import NodeReport, Phase, PhaseName
+from vacate.report.figures import NodeReport, Phase, PhaseName
 from vacate.roll.events import RollEvent
 from vacate.roll.state import RollState
 

@@ -14,7 +14,8 @@ from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import DEPLOYMENTS, PODS, STATEFUL_SETS
 from vacate.kube.objects import Object, Pod, Slim
-from vacate.report.model import Gap, Outcome, Report
+from vacate.report.figures import Gap, Outcome
+from vacate.report.file import Report
 from vacate.report.nodes import NodeLog
 from vacate.report.workloads import ReadyCounts
 from vacate.roll.events import RollEvent

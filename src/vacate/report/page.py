@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from importlib.resources import files
 
+from vacate.report.figures import Figures, NodeReport, WorkloadReport
 from vacate.report.markup import Markup, tag
-from vacate.report.model import NodeReport, Report, WorkloadReport
 from vacate.report.summary import (
     describe_gap,
     describe_outages,
@@ -27,7 +27,7 @@ _MOST_NOTES = 5  # of one kind; the tables have the rest
 _MOST_OPEN = 12  # rows of a table that starts unfolded
 
 
-def render_page(report: Report) -> str:
+def render_page(report: Figures) -> str:
     count = counted(len({node.name for node in report.nodes}), "node")
     history = report.command == "history"
     title = f"{'Maintenance history' if history else report.command.capitalize()} of {count}"
@@ -67,7 +67,7 @@ def render_page(report: Report) -> str:
     return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
 
 
-def _tiles(report: Report) -> Iterable[Markup]:
+def _tiles(report: Figures) -> Iterable[Markup]:
     def tile(figure: str, text: str, style: str = "") -> Markup:
         return tag("div.card", tag(f"b.{style}", figure), text)
 
@@ -86,7 +86,7 @@ def _tiles(report: Report) -> Iterable[Markup]:
     yield tile(took(report), node_outcomes(report) or "no node was touched")
 
 
-def _notes(report: Report) -> list[Markup]:
+def _notes(report: Figures) -> list[Markup]:
     failed = [(node.name, f" failed: {node.message}") for node in report.nodes if node.outcome == "failed"]
     kinds = {
         "bad": failed or [("", report.message)] * bool(report.message),

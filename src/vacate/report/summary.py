@@ -3,7 +3,7 @@
 from collections import Counter
 
 from vacate.durations import format_duration, timestamp
-from vacate.report.model import Gap, Report, WorkloadReport
+from vacate.report.figures import Figures, Gap, WorkloadReport
 from vacate.text import counted, name_some
 
 
@@ -12,17 +12,17 @@ def lasted(seconds: float) -> str:
     return format_duration(max(round(seconds, 1), 0.1) if 0 < seconds < 10 else round(seconds))
 
 
-def took(report: Report) -> str:
+def took(report: Figures) -> str:
     return lasted(max(0, (report.finished_at - report.started_at).total_seconds()))
 
 
-def pods_moved(report: Report) -> str:
+def pods_moved(report: Figures) -> str:
     """`12`, or `12+` if some nodes' counts are unknown."""
     counts = [node.pods_moved for node in report.nodes]
     return f"{sum(filter(None, counts))}{'+' if None in counts else ''}"
 
 
-def node_outcomes(report: Report) -> str:
+def node_outcomes(report: Figures) -> str:
     counts = Counter(node.outcome for node in report.nodes)
     return ", ".join(f"{count} {spell_outcome(outcome)}" for outcome, count in counts.most_common())
 
@@ -50,7 +50,7 @@ def describe_gap(gap: Gap) -> str:
     return f"{timestamp(gap.start)} to {timestamp(gap.end)}: {gap.message}"
 
 
-def summary(report: Report) -> list[str]:
+def summary(report: Figures) -> list[str]:
     moved = pods_moved(report)
     lines = [f"Took {took(report)} and moved {moved} {'pod' if moved == '1' else 'pods'}."]
     down = [item for item in report.workloads if went_down(item)]

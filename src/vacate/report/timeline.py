@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
+from vacate.report.figures import Figures, NodeReport, Phase, WorkloadReport
 from vacate.report.markup import Markup, tag
-from vacate.report.model import NodeReport, Phase, Report, WorkloadReport
 from vacate.report.summary import lasted, spell_outcome, went_down
 from vacate.text import counted
 
@@ -27,7 +27,7 @@ _PHASES = {
 
 
 class _Axis:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Figures) -> None:
         self.start = report.started_at
         self.end = report.finished_at + timedelta(seconds=report.seconds_waited)
         self.seconds = max((self.end - self.start).total_seconds(), 0.001)
@@ -51,7 +51,7 @@ class _Axis:
             yield self.x(time), time.strftime(form)
 
 
-def timeline(report: Report) -> Markup:
+def timeline(report: Figures) -> Markup:
     axis = _Axis(report)
     labels = (tag("span", label, style=f"left:{x / 10:.2f}%") for x, label in axis.ticks())
     parts = [tag("div.row.axis", tag("span", "Time (UTC)"), tag("div", labels), tag("span"))]
@@ -73,7 +73,7 @@ def _head(title: str, keys: Iterable[tuple[str, str]]) -> Markup:
     return tag("div.head", tag("h2", title), (tag("span", tag(f"i.{name}"), text) for name, text in keys))
 
 
-def _behind(report: Report, axis: _Axis) -> Markup:
+def _behind(report: Figures, axis: _Axis) -> Markup:
     """The grid, the spans that were not watched, and the outages, which can so be followed up to their node."""
 
     def band(kind: str, start: datetime, end: datetime | None) -> Markup:

@@ -9,7 +9,7 @@ from vacate.clock import utcnow
 from vacate.drain.workloads import is_replaced, workload_of
 from vacate.kube.informer import Informer
 from vacate.kube.objects import Pod, node_of
-from vacate.report.model import Outage, Sample, WorkloadReport
+from vacate.report.figures import Outage, Sample, WorkloadReport
 
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 

@@ -5,10 +5,11 @@ from contextlib import suppress
 
 import msgspec
 
-from vacate.api.keys import ROLL, ROLL_RUN
+from vacate.api.keys import ROLL, ROLL_HOLDER, ROLL_RUN, ROLL_SLOT
+from vacate.api.maintenance import MAINTENANCES
 from vacate.drain.events import OnEvent, Reporter
 from vacate.drain.surge import undo_surges
-from vacate.errors import NotFoundError
+from vacate.errors import MissingPermissionError, NotFoundError
 from vacate.kube.client import Client
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import DryRun, Node
@@ -18,7 +19,8 @@ from vacate.nodes.lock import NodeLock, working_on
 from vacate.nodes.record import holders, release_patch
 from vacate.nodes.taints import has_taint
 from vacate.roll.events import RollError
-from vacate.roll.state import HOLDER_PREFIX, TODO_TAINT, digest, roll_of, state_of, with_state, with_taint
+from vacate.roll.slots import give_back_slots
+from vacate.roll.state import TODO_TAINT, digest, roll_of, state_of, with_state, with_taint
 from vacate.tasks import gather
 
 _WRITERS = 16
@@ -46,8 +48,8 @@ async def clear_node(client: Client, node: Node) -> Node:
 
 
 def _clear_patch(node: Node) -> Patch | None:
-    held = (holder.name for holder in holders(node) if holder.name.startswith(HOLDER_PREFIX))
-    patch = release_patch(node, next(held, HOLDER_PREFIX + roll_of(node)))
+    held = (holder.name for holder in holders(node) if holder.name.startswith(ROLL_HOLDER))
+    patch = release_patch(node, next(held, ROLL_HOLDER + roll_of(node)))
     if patch and _may_be_broken(node):
         del patch["spec"]
     if ROLL_RUN in node.annotations:
@@ -73,7 +75,7 @@ async def _remove_lock_if_dead(client: Client, node: Node, report: Reporter) -> 
 
 def _has_roll_keys(node: Node) -> bool:
     annotated = ROLL in node.annotations or ROLL_RUN in node.annotations
-    return annotated or has_taint(node, TODO_TAINT) or working_on(node).startswith(HOLDER_PREFIX)
+    return annotated or has_taint(node, TODO_TAINT) or working_on(node).startswith(ROLL_HOLDER)
 
 
 def _may_be_broken(node: Node) -> bool:
@@ -106,14 +108,18 @@ async def abandon(
     async def clear(name: str) -> None:
         node, report = included[name], Reporter(name, on_event)
         if (state := state_of(node)) and state.is_begun:
-            await undo_surges(client, name, report, HOLDER_PREFIX + state.roll)
-        if working_on(node).startswith(HOLDER_PREFIX):
+            await undo_surges(client, name, report, ROLL_HOLDER + state.roll)
+        if working_on(node).startswith(ROLL_HOLDER):
             await _remove_lock_if_dead(client, node, report)
         if not (await clear_node(client, node)).cordoned and node.cordoned:
             report("uncordoned")
 
     if dry_run == "none":
         await for_each(included, clear)
+        with suppress(NotFoundError, MissingPermissionError):  # then the roll has had no slots
+            await give_back_slots(
+                client, [item for item in await client.list(MAINTENANCES, labels=ROLL_SLOT) if item.roll in rolls]
+            )
     return Abandoned(
         tuple(sorted(included)), tuple(sorted(name for name in included if _may_be_broken(included[name])))
     )

@@ -5,12 +5,14 @@ import os
 import shutil
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from vacate import process
 from vacate.backoff import backoff_seconds
 from vacate.durations import format_duration
 from vacate.errors import ConfigError
 from vacate.kube.objects import Node
+from vacate.nodes.back import may_be_reboot
 from vacate.nodes.placeholders import environment, fill, placeholders
 from vacate.roll.events import RollError
 from vacate.roll.options import Action
@@ -46,15 +48,22 @@ def _check_program(program: str) -> None:
     raise ConfigError(f"cannot run {program!r}. {fix}")
 
 
-async def run_command(command: Sequence[str], node: Node, timeout: float, on_line: process.OnLine) -> int:
-    """Return its exit status."""
+async def _run(command: Sequence[str], node: Node, on_line: process.OnLine) -> int:
     try:
-        async with asyncio.timeout(timeout or None):
-            return await process.run(command_for(command, node), env=environment(placeholders(node)), on_stdout=on_line)
-    except TimeoutError:
-        raise RollError(f"its command was stopped after {format_duration(timeout)} (--command-timeout)") from None
+        return await process.run(command_for(command, node), env=environment(placeholders(node)), on_stdout=on_line)
     except process.CannotRunError as error:
         raise RollError(str(error)) from None
+
+
+async def run_command(command: Sequence[str], node: Node, timeout: float, on_line: process.OnLine) -> tuple[str, bool]:
+    """Return how it failed, or "", and whether its own reboot may be the cause."""
+    status = None
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout or None):
+            status = await _run(command, node, on_line)
+    if status is None:
+        return f"its command was stopped after {format_duration(timeout)} (--command-timeout)", may_be_reboot(status)
+    return f"its command {process.describe_exit(status)}" if status else "", may_be_reboot(status)
 
 
 async def run_action(action: Action, node: Node, timeout: float) -> None:
@@ -75,7 +84,7 @@ async def verify(command: Sequence[str], node: Node, on_wait: Callable[[Wait], N
     on_wait(Wait(Code.Verifying, "its --verify command has not finished"))
     last: deque[str] = deque(maxlen=1)
     failures = 0
-    while status := await run_command(command, node, 0, last.append):
+    while status := await _run(command, node, last.append):
         output = f": {last.pop()[:200]}" if last else ""
         on_wait(Wait(Code.VerifyFailed, f"its --verify command {process.describe_exit(status)}{output}"))
         await asyncio.sleep(backoff_seconds(failures := failures + 1, first=0.5, longest=10))

@@ -20,7 +20,7 @@ RollEventType = Literal[
     "rolled",
     "dropped",  # the node was deleted before its command ran
     "halted",  # the node failed
-    "stopped",  # --pause-after was reached
+    "stopped",  # code `PauseAfter` or `EmergencyStop`
     "completed",
 ]
 
@@ -51,3 +51,7 @@ class RollError(VacateError):
     def __init__(self, message: str, failures: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
         self.failures = dict(failures or {})
+
+
+class EmergencyStopError(RollError):
+    """The roll stopped cleanly, with nodes left."""

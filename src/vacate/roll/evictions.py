@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Self
 
+from vacate.admission.order import Evictions
 from vacate.clock import utcnow
 from vacate.drain.config import DrainConfig
 from vacate.drain.filters import pods_to_remove
 from vacate.drain.pdbs import disruptions_allowed, needs_disruption, pdbs_of
 from vacate.kube.informer import Informer
 from vacate.kube.objects import Pod, PodDisruptionBudget, namespace_of, node_of
-from vacate.roll.order import Evictions
 
 
 class EvictionIndex:

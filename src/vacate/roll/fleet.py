@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from vacate.api.keys import ROLL
+from vacate.api.keys import ROLL, ROLL_HOLDER
 from vacate.clock import utcnow
 from vacate.drain.cordoning import explain_delay
 from vacate.drain.events import Event, Reporter
@@ -26,7 +26,7 @@ from vacate.nodes.rules import why_unavailable
 from vacate.roll.estimate import seconds_left
 from vacate.roll.events import OnRollEvent, RollError, RollEvent, RollEventType
 from vacate.roll.options import RollOptions
-from vacate.roll.state import HOLDER_PREFIX, RollState, roll_of, state_of, with_state, with_taint
+from vacate.roll.state import RollState, needs_command, roll_of, state_of, with_state, with_taint
 from vacate.text import name_some
 
 
@@ -46,8 +46,8 @@ class Fleet:
     ) -> None:
         self.client, self.nodes, self.holder, self.on_event = client, nodes, holder, on_event
         self._selector, self._write_timeout = parse_selector(selector), write_timeout
-        self._options, self._expect_replacement = options, options.expect_replacement
-        roll = holder.name.removeprefix(HOLDER_PREFIX)
+        self.options = options
+        self.name = roll = holder.name.removeprefix(ROLL_HOLDER)
         self._fresh = RollState(roll=roll, run=secrets.token_hex(6))
         members = {node.name: node for node in selected}
         members |= {node.name: node for node in nodes.values() if node.name in members or roll_of(node) == roll}
@@ -76,11 +76,18 @@ class Fleet:
         return {name for name in self._earlier_missing if name not in self.states and self._is_missing(name)}
 
     def report(self, kind: RollEventType, node: str = "", code: str = "", message: str = "") -> None:
-        now, total, options, left = utcnow(), len(self.states), self._options, None
+        now, total, options, left = utcnow(), len(self.states), self.options, None
         if kind in ("begun", "started", "rolled") and not options.pause_after:
             left = seconds_left(self.states.values(), options.limit(total), options.cooldown, now)
         eta = now + timedelta(seconds=left) if left else None
-        self.on_event(RollEvent(now, kind, total - len(self.unfinished), total, node, code, message, eta))
+        self.on_event(RollEvent(now, kind, total - len(self.unfinished), total, node, str(code), message, eta))
+
+    def warn(self, code: str, message: str) -> None:
+        Reporter("", self.on_event)("warning", code=code, message=message)
+
+    def needs_command(self, name: str) -> bool:
+        node = self.nodes.get(name)
+        return node is not None and needs_command(node, self.states[name], self.options)
 
     def is_gone(self, name: str) -> bool:
         """Deleted, or replaced by another of the same name."""
@@ -143,7 +150,7 @@ class Fleet:
     async def record_missing(self) -> None:
         """A Node takes its state with it when it is deleted, so another one keeps its name for the next run."""
         with suppress(VacateError):  # tried again at the next change
-            for old in sorted(self.missing) if self._expect_replacement else ():
+            for old in sorted(self.missing) if self.options.expect_replacement else ():
                 if new := self.claim_replacement():
                     await self.replace(old, new)
             vanished = (name for name, state in self.states.items() if state.command_started and self.is_gone(name))
@@ -176,7 +183,7 @@ class Fleet:
             raise UnreachableError(f"timed out after {waited} (--timeout) on node {name}: {cause}") from None
 
     def _is_missing(self, name: str) -> bool:
-        return self._expect_replacement or not self.nodes.get(name)
+        return self.options.expect_replacement or not self.nodes.get(name)
 
     async def _change(self, name: str, decide: Callable[[Node], Patch | None]) -> Node:
         if not (node := self.nodes.get(name)):

@@ -23,21 +23,27 @@ from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node, Pod, node_of
 from vacate.kube.replies import is_refusal
-from vacate.nodes.back import REBOOT_STATUSES, Before, ready_daemon_sets, wait_until_back
+from vacate.nodes.back import Before, ready_daemon_sets, wait_until_back
 from vacate.nodes.lock import NodeLock, working_on
 from vacate.nodes.record import hold_patch, is_held_by, release_patch
-from vacate.nodes.rules import is_quorum_member, quorum_wait
-from vacate.process import describe_exit
+from vacate.nodes.rules import is_quorum_member
+from vacate.roll.admitter import RollAdmitter
 from vacate.roll.command import run_action, run_command, verify
 from vacate.roll.events import RollError, RollEventType
 from vacate.roll.fleet import Fleet
-from vacate.roll.options import RollOptions
 from vacate.roll.state import command_digest, needs_command, state_of, with_taint
-from vacate.tasks import until
+from vacate.tasks import task_group, until
 from vacate.waits import Code, Wait
 
 _LAG_SECONDS = 3.0
 _MOST_DRAINS = 3
+
+
+class TurnedBackError(Exception):
+    """The node may not go after all, and its command has not started. Nothing has failed."""
+
+    def __init__(self, stop: Wait | None = None) -> None:
+        self.stop = stop  # if the emergency stop is the cause
 
 
 class NodeRoll:
@@ -45,21 +51,21 @@ class NodeRoll:
         self,
         engine: Engine,
         fleet: Fleet,
+        admitter: RollAdmitter,
         pods: Informer[Pod],
         lock: NodeLock,
-        roll: RollOptions,
         drain: DrainConfig,
         on_progress: OnProgress | None,
     ) -> None:
         self._engine, self._fleet, self._pods, self._lock, self._name = engine, fleet, pods, lock, lock.node
-        self._roll, self._drain, self._on_progress = roll, drain, on_progress
+        self._admitter, self._roll, self._drain, self._on_progress = admitter, fleet.options, drain, on_progress
         self._report = Reporter(self._name, fleet.on_event)
         self._waiting_for = ""
         self._pods_moved = fleet.states[self._name].pods_moved or 0
         self._exit = ""  # how the command ended, if a reboot has yet to explain that
         node = fleet.nodes.get(self._name)
         # Until the command starts, it can be cancelled.
-        self.draining = node is None or needs_command(node, fleet.states[self._name], roll)
+        self.draining = node is None or needs_command(node, fleet.states[self._name], self._roll)
         self.cancelled = False
 
     async def run(self) -> None:
@@ -121,6 +127,8 @@ class NodeRoll:
         times = {"cordoned": utcnow(), "drained": None, "ran": None}
         node = await fleet.advance(name, partial(hold_patch, holder=fleet.holder), phase=phase, **times)
         self._report("cordoned", code="Already" if before.cordoned else "")
+        if not state.command_started and not await self._admitter.confirm(before, node):
+            raise TurnedBackError
         if working_on(node):  # its step may be a pod, which the drain would evict
             await self._take_lock()
         for _ in range(_MOST_DRAINS):
@@ -135,7 +143,11 @@ class NodeRoll:
             await self._take_lock()
             if is_quorum_member(node):
                 await self._wait_for_quorum()
-            check = await check_drained(fleet.client, name, fleet.holder, self._drain)
+            async with task_group() as group:
+                stopping = group.create_task(self._admitter.shared.confirm_stop())
+                check = await check_drained(fleet.client, name, fleet.holder, self._drain)
+            if stop := stopping.result():
+                raise TurnedBackError(stop)
             if check.node is None or check.node.uid != node.uid:
                 raise NotFoundError(f"node {name} was deleted", code=404)
             if check.drained:
@@ -151,19 +163,13 @@ class NodeRoll:
 
     async def _wait_for_quorum(self) -> None:
         """Asked again with the lock held: a member may have failed during the drain, or another roll have taken one."""
-        fleet = self._fleet
-
-        def wait_among(nodes: list[Node]) -> Wait | None:
-            members = [node for node in nodes if is_quorum_member(node)]
-            busy = {node.name for node in members if working_on(node) not in ("", fleet.holder.name)}
-            return quorum_wait(fleet.nodes.get(self._name) or fleet.initial[self._name], members, busy)
-
+        fleet, quorum_wait = self._fleet, self._admitter.quorum_wait
         async with self._within(self._roll.ready_timeout, "its command could not start", "--ready-timeout"):
-            while reason := wait_among(await fleet.client.list(NODES)):
+            while reason := quorum_wait(self._name, await fleet.client.list(NODES)):
                 self._on_wait(reason)
                 await self._lock.release()
                 await asyncio.sleep(random.uniform(0.2, 1))  # two rolls that gave way to each other must not tie again
-                await until(lambda: not wait_among(list(fleet.nodes.values())), fleet.nodes)
+                await until(lambda: not quorum_wait(self._name, fleet.nodes.values()), fleet.nodes)
                 await self._take_lock()
 
     async def _command(self, node: Node) -> None:
@@ -182,9 +188,9 @@ class NodeRoll:
         on_line = partial(fleet.report, "output", name, "")
         if roll.action:
             await run_action(roll.action, node, roll.command_timeout)
-        elif status := await run_command(roll.command, node, roll.command_timeout, on_line):
-            self._exit = f"its command {describe_exit(status)}"
-            if not (roll.expect_reboot and status in REBOOT_STATUSES):
+        else:
+            self._exit, may_reboot = await run_command(roll.command, node, roll.command_timeout, on_line)
+            if self._exit and not (roll.expect_reboot and may_reboot):
                 raise RollError(self._exit)
         ran = utcnow()
         if not (roll.expect_replacement and fleet.is_gone(name)):

@@ -34,6 +34,7 @@ class RollOptions(msgspec.Struct, frozen=True, kw_only=True):
     verify: tuple[str, ...] = ()
     pause_after: int = 0  # 0: never
     expect_replacement: bool = False
+    ignore_pools: bool = False
 
     def __post_init__(self) -> None:
         if not self.action and (isinstance(self.command, str) or not self.command or not self.command[0]):

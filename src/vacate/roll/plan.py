@@ -7,16 +7,15 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from vacate.admission.waves import Waves
 from vacate.kube.objects import Pod
 from vacate.nodes.rules import is_quorum_member
 from vacate.planning.evictions import Context
 from vacate.planning.planner import Drain, unchecked
 from vacate.planning.report import Finding, assemble
 from vacate.planning.subjects import nodes_of, subject_of
-from vacate.roll.order import Member
 from vacate.text import name_some
 
-Waves = list[list[str]]
 _PASSES = 4  # keeping nodes apart makes new waves, which are simulated in turn
 
 
@@ -28,13 +27,13 @@ class RollPlan(msgspec.Struct, frozen=True):
 
 def plan_roll(
     context: Context,
-    members: Sequence[Member],
+    zones: Mapping[str, str],
     names: Collection[str],
     limit: int,
     waves_with: Callable[[Collection[str]], Waves],
 ) -> RollPlan:
-    """`names` are the members still to drain. `waves_with` takes the nodes that must go one at a time."""
-    return _Planner(context, {member.name: member.zone for member in members}, names, limit).plan(waves_with)
+    """`names` are the nodes still to drain. `waves_with` takes the nodes that must go one at a time."""
+    return _Planner(context, zones, names, limit).plan(waves_with)
 
 
 class _Outcome(NamedTuple):

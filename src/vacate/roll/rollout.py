@@ -2,12 +2,14 @@
 
 import asyncio
 import math
+import random
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from msgspec.structs import replace
 
-from vacate.api.keys import NAMESPACE
+from vacate.admission.waves import Forecast, Waves
+from vacate.api.keys import NAMESPACE, ROLL_HOLDER
 from vacate.clock import monotonic, utcnow
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import Engine
@@ -24,24 +26,26 @@ from vacate.kube.objects import Node
 from vacate.kube.recorder import Recorder
 from vacate.nodes.cordon import find_nodes_as, hold, identify, local_holder
 from vacate.nodes.lock import NodeLock
-from vacate.nodes.rules import is_quorum_member, why_unavailable
 from vacate.nodes.taints import set_taint
 from vacate.planning.planner import read_cluster
 from vacate.planning.report import Finding
+from vacate.roll.admitter import RollAdmitter
 from vacate.roll.cleanup import clear_node, for_each
 from vacate.roll.command import check_command
-from vacate.roll.events import OnRollEvent, RollError, RollEvent
+from vacate.roll.events import EmergencyStopError, OnRollEvent, RollError, RollEvent
 from vacate.roll.evictions import EvictionIndex
 from vacate.roll.fleet import Fleet
-from vacate.roll.node_roll import NodeRoll
+from vacate.roll.node_roll import NodeRoll, TurnedBackError
 from vacate.roll.options import RollOptions
-from vacate.roll.order import Member, State, eligible, least_disruptive, serial_wait, waves, why_blocked
-from vacate.roll.plan import RollPlan, Waves, plan_roll
+from vacate.roll.plan import plan_roll
 from vacate.roll.recording import record
 from vacate.roll.run_lock import RunLock
-from vacate.roll.state import HOLDER_PREFIX, TODO_TAINT, digest, needs_command, roll_of
-from vacate.tasks import Wakeup, gather, stop
+from vacate.roll.shared import Shared
+from vacate.roll.state import TODO_TAINT, digest, roll_of
+from vacate.tasks import gather, stop
 from vacate.waits import Code, Wait
+
+_LOOK_SECONDS = 1.0  # no watch says that an informer's error is over, or that a leader has gone silent
 
 
 @asynccontextmanager
@@ -56,7 +60,7 @@ async def open_roll(
 ) -> AsyncIterator["Roll"]:
     """Find the roll's nodes, and how far an earlier run got. Nothing is written before `Roll.run`."""
     roll = options.name or digest(names, selector, options.command)
-    holder = local_holder(HOLDER_PREFIX + roll, drain.reason)
+    holder = local_holder(ROLL_HOLDER + roll, drain.reason)
 
     def send(event: Event | RollEvent) -> None:
         record(recorder, holder, event)
@@ -74,11 +78,18 @@ async def open_roll(
             )
         else:
             selected, holder = await find_nodes_as(client, names, selector, holder)
-        async with Informer(client, PODS) as pods, (informers := InformerFactory(client, nodes, pods)).pdbs() as pdbs:
+        async with AsyncExitStack() as stack:
             fleet = Fleet(client, nodes, selected, selector, holder, options, drain.timeout, send)
-            drain = replace(drain, step_namespace=NAMESPACE)
-            with EvictionIndex(pods, pdbs, drain).following() as evictions:
-                yield Roll(Engine(client, informers), fleet, evictions, options, drain, on_progress)
+            shared = Shared(client, stack, fleet.warn, ignore_pools=options.ignore_pools)
+            pods = Informer(client, PODS)
+            await gather((stack.enter_async_context(pods), shared.refresh()))
+            informers, drain = InformerFactory(client, nodes, pods), replace(drain, step_namespace=NAMESPACE)
+            index = EvictionIndex(pods, await stack.enter_async_context(informers.pdbs()), drain)
+            found = Roll(
+                Engine(client, informers), fleet, shared, stack.enter_context(index.following()), drain, on_progress
+            )
+            stack.enter_context(nodes.listen(found.admitter.queue.node_changed, shared.changed.set))
+            yield found
 
 
 class Roll:
@@ -86,21 +97,22 @@ class Roll:
         self,
         engine: Engine,
         fleet: Fleet,
+        shared: Shared,
         evictions: EvictionIndex,
-        options: RollOptions,
         drain: DrainConfig,
         on_progress: OnProgress | None,
     ) -> None:
         self._engine, self.fleet, self.pods, self._evictions = engine, fleet, evictions.pods, evictions
-        self._options, self._drain, self._on_progress = options, drain, on_progress
-        self.limit = options.limit(len(fleet.states))
-        self.begun = False
-        self._plan = RollPlan()
-        self._run_lock = RunLock(fleet)
+        self._options, self._drain, self._on_progress = (options := fleet.options), drain, on_progress
         self._active: dict[str, tuple[NodeRoll, asyncio.Task[None]]] = {}
+        self.admitter = RollAdmitter(fleet, shared, evictions, self._active)
+        self.limit, self._changed = self.admitter.queue.limit, shared.changed
+        self.begun = False
+        self._forecast: Forecast | None = None
+        self._run_lock = RunLock(fleet)
         self._started: set[str] = set()
         self._failures: dict[str, VacateError] = {}
-        self._changed = Wakeup()
+        self._stop: Wait | None = None  # the emergency stop, once it has been seen
         self._wait: Wait | None = None
         self._idle_since = 0.0
         for command in filter(None, (options.command, options.verify)):
@@ -115,12 +127,14 @@ class Roll:
         A PDB that is only exhausted for now is waited for.
         """
         fleet = self.fleet
-        names = [name for name in fleet.unfinished if self._needs_command(name)]
+        names = [name for name in fleet.unfinished if fleet.needs_command(name)]
         if not names:
             return []
         before = self._evictions.allowed()
         context = await read_cluster(fleet.client, names, self._drain, try_dry_run=self._drain.dry_run != "client")
-        self._plan = plan_roll(context, self._members(), names, self.limit, self._waves)
+        zones = {name: node.labels.get(self._options.topology_key, "") for name, node in fleet.initial.items()}
+        plan = plan_roll(context, zones, names, self.limit, self._waves)
+        self.admitter.queue.serial = plan.serial
         # A PDB that allows a disruption and still blocks is one that the drain itself would use up for good.
         allowing = {
             f"poddisruptionbudget/{key}" for key, left in self._evictions.allowed().items() if left and before.get(key)
@@ -129,30 +143,18 @@ class Roll:
             replace(item, severity="warning")
             if item.code == "BudgetExhausted" and item.object not in allowing
             else item
-            for item in self._plan.findings
+            for item in plan.findings
         ]
 
-    def obstacle(self) -> Wait | None:
-        """Why the roll will come to wait, if the nodes that are cordoned for other reasons, or missing, stay so."""
-        members = [
-            replace(member, state="done") if member.down in ("cordoned", "gone") else replace(member, down="")
-            for member in self._members()
-            if not member.begun
-        ]
-        outcome = eligible(members, self.limit)
-        return outcome if isinstance(outcome, Wait) else None
-
-    def waves(self) -> Waves:
+    def forecast(self) -> Forecast:
         """The nodes that this run would take, in order and with those that go together, if nothing changed."""
-        planned = self._plan.waves or self._waves(())
+        planned, obstacle = self._forecast = self._forecast or self.admitter.forecast(())
         taken = set([name for wave in planned for name in wave][: self._options.pause_after or None])
-        return [part for wave in planned if (part := [name for name in wave if name in taken])]
+        return Forecast([part for wave in planned if (part := [name for name in wave if name in taken])], obstacle)
 
     def _waves(self, serial: Collection[str]) -> Waves:
-        members = self._members()
-        evictions = {member.name: self._evictions.on(member.name) for member in members if member.state != "done"}
-        quorum = [node.name for node in self.fleet.nodes.by(is_quorum_member, True) if node.name in evictions]
-        return list(waves(members, self.limit, evictions, self._evictions.allowed(), (quorum, serial)))
+        self._forecast = self.admitter.forecast(serial)
+        return self._forecast.waves
 
     async def try_cordons(self) -> None:
         """Ask the API server whether it would accept each cordon."""
@@ -164,24 +166,36 @@ class Roll:
         fleet = self.fleet
         if self._drain.dry_run != "none":
             raise ConfigError("a dry run cannot roll nodes: ask for their order instead")
+        if fleet.unfinished and (emergency := await self.admitter.shared.confirm_stop()):
+            raise self._stopped_by(emergency)
         try:
             await self._run_lock.acquire()
             self.begun = True
             fleet.report("begun", code="Resumed" if fleet.resumed else "")
             await for_each(list(fleet.states), self._join)
-            with fleet.nodes.listen(self._changed.set, self._changed.set):
-                await self._roll_all()
+            await self._roll_all()
         finally:
             await stop(*(task for _, task in self._active.values()))
             await gather(node_roll.settle(failed=False) for node_roll, _ in self._active.values())
+            self._active.clear()
+            report = Reporter("", fleet.on_event)
+            if self.begun:
+                await clean_up(self.admitter.give_back(asking=False), "give back its slots", report)
             # A stopped roll may stay so for days, and must not skew the scheduler meanwhile.
-            await clean_up(for_each(fleet.unfinished, self._untaint), "untaint", Reporter("", fleet.on_event))
+            await clean_up(for_each(fleet.unfinished, self._untaint), "untaint", report)
             await self._run_lock.release()
-        if fleet.unfinished:
-            fleet.report("stopped", code="PauseAfter")
-        else:
+        if not fleet.unfinished:
             await self._close()
             fleet.report("completed")
+        elif self._stop:
+            raise self._stopped_by(self._stop)
+        else:
+            fleet.report("stopped", code="PauseAfter")
+
+    def _stopped_by(self, emergency: Wait) -> EmergencyStopError:
+        message = f"it needs {emergency.message}, with `vacate resume --all`"
+        self.fleet.report("stopped", code="EmergencyStop", message=message)
+        return EmergencyStopError(f"the roll has stopped with nodes left: {message}")
 
     async def _join(self, name: str) -> None:
         await self.fleet.join(name, taint=self._options.taint and not self.fleet.states[name].is_done)
@@ -193,6 +207,9 @@ class Roll:
     async def _roll_all(self) -> None:
         self._idle_since = monotonic()
         while True:
+            if emergency := self.admitter.shared.stop:
+                self._stop = emergency
+                self._abandon_drains()
             await self._collect()
             for name in self.fleet.unfinished:
                 if name not in self._active and self.fleet.is_gone(name) and name not in self._failures:
@@ -201,7 +218,10 @@ class Roll:
             await self.fleet.record_missing()
             if not self._active and (self._is_stopping() or not self.fleet.unfinished):
                 break
-            await self._changed.wait(self._start_nodes())
+            await self.admitter.give_back(asking=self._has_room())
+            pause = await self._start_nodes()
+            await self.admitter.give_back(asking=self._has_room())
+            await self._changed.wait(pause)
         if self._failures:
             causes = "\n".join(f"node {name} failed: {cause}" for name, cause in self._failures.items())
             failures = {name: str(error) for name, error in self._failures.items()}
@@ -210,15 +230,26 @@ class Roll:
     async def _roll_node(self, name: str, node_roll: NodeRoll) -> None:
         try:
             await node_roll.run()
+        except TurnedBackError as error:
+            self._started.discard(name)
+            node_roll.cancelled = True
+            if error.stop:
+                self._stop = error.stop
+                self._abandon_drains()
+            await node_roll.settle(failed=False)
+            await asyncio.sleep(random.uniform(0, 0.5))  # two that gave way to each other must not tie again
         except VacateError as error:
             self._failures[name] = error
             self.fleet.report("halted", name, error_code(error), str(error))
-            # Commands under way may finish, but no other starts.
-            for other, task in self._active.values():
-                if other is not node_roll and other.draining and not other.cancelled:
-                    other.cancelled = task.cancel()
             node_roll.draining = False
+            self._abandon_drains()
             await node_roll.settle(failed=True)
+
+    def _abandon_drains(self) -> None:
+        """Commands under way may finish, but no other starts."""
+        for node_roll, task in self._active.values():
+            if node_roll.draining and not node_roll.cancelled:
+                node_roll.cancelled = task.cancel()
 
     async def _collect(self) -> None:
         for name, (node_roll, task) in list(self._active.items()):
@@ -228,85 +259,52 @@ class Roll:
                 else:
                     task.result()
                 del self._active[name]
-                self._idle_since = monotonic()
+                if not node_roll.cancelled:
+                    self._idle_since = monotonic()
 
     def _is_stopping(self) -> bool:
-        return bool(self._failures) or 0 < self._options.pause_after <= len(self._started)
+        return bool(self._failures or self._stop) or 0 < self._options.pause_after <= len(self._started)
 
-    def _candidates(self) -> list[Member] | Wait:
-        if self._is_stopping():
-            return []
-        # It ends no command: the informer keeps trying, and meanwhile nothing starts on what it last saw.
-        if error := self.fleet.nodes.error:
-            return Wait(Code.ApiServer, str(error))
-        if len(self._active) >= self.limit:  # true at most changes, and needs no look at the other nodes
-            return []
-        return eligible(self._members(), self.limit)
+    def _has_room(self) -> bool:
+        return len(self._active) < self.limit and not (self._is_stopping() or self.admitter.shared.stop)
 
-    def _start_nodes(self) -> float | None:
-        """Start all that may go. Return the seconds after which time alone could change that."""
-        evictions = self._evictions
-        while (candidates := self._candidates()) and isinstance(candidates, list):
-            if not candidates[0].begun and (rest := self._cooldown_left()) > 0:
-                self._waits(Wait(Code.Cooldown, f"cooling down for {format_duration(self._options.cooldown)}"))
-                return rest
+    async def _start_nodes(self) -> float | None:
+        """Start all that may go. Return the seconds after which to look again, if no watch would say when."""
+        while self._has_room():
             draining = [name for name, (node_roll, _) in self._active.items() if node_roll.draining]
-            choices = {candidate.name: evictions.on(candidate.name) for candidate in candidates}
-            self._start(least_disruptive(choices, evictions.allowed(), map(evictions.on, draining)))
-        if not isinstance(candidates, Wait):
-            return None
-        self._waits(candidates)
-        timeout = self._options.ready_timeout
-        left = self._idle_since + timeout - monotonic() if timeout and not self._active else math.inf
-        if left <= 0:
-            raise RollError(f"no node could start for {format_duration(timeout)} (--ready-timeout): {candidates}")
-        return min(left, 1)  # an informer does not announce that its error is over
+            choice = await self.admitter.choose(draining)
+            if isinstance(choice, Wait):
+                return self._waits(choice)
+            if not (choice and self._has_room()):
+                break
+            self._start(choice)
+        return None
 
     def _start(self, name: str) -> None:
         fleet = self.fleet
         lock = NodeLock(
             fleet.client, name, fleet.holder.name, adopt=self._run_lock.may_adopt(name), informer=fleet.nodes
         )
-        node_roll = NodeRoll(self._engine, fleet, self.pods, lock, self._options, self._drain, self._on_progress)
+        node_roll = NodeRoll(self._engine, fleet, self.admitter, self.pods, lock, self._drain, self._on_progress)
         self._started.add(name)
         task = asyncio.create_task(self._roll_node(name, node_roll), name=f"roll of {name}")
         task.add_done_callback(self._changed.set)
         self._active[name], self._wait = (node_roll, task), None
 
-    def _waits(self, wait: Wait) -> None:
-        if wait != self._wait:
+    def _waits(self, wait: Wait) -> float:
+        is_news = wait != self._wait
+        # Most requests for a slot are granted within a moment, and need no word.
+        is_brief = wait.code is Code.Starting and monotonic() < self._idle_since + _LOOK_SECONDS
+        if self._active or wait.until or (is_news and not is_brief):
+            self._idle_since = monotonic()
+        if is_news and not is_brief and not (self._active and wait.code is Code.Starting):
             self._wait = wait
-            if not self._active:
-                self._idle_since = monotonic()
             self.fleet.report("paused", code=wait.code, message=wait.message)
-
-    def _cooldown_left(self) -> float:
-        now = utcnow()
-        # A time ahead of ours is from another machine's clock, and would stretch the pause.
-        ends = [state.finished for state in self.fleet.states.values() if state.finished and state.finished <= now]
-        return self._options.cooldown - (now - max(ends)).total_seconds() if ends else 0
-
-    def _needs_command(self, name: str) -> bool:
-        node = self.fleet.nodes.get(name)
-        return node is not None and needs_command(node, self.fleet.states[name], self._options)
-
-    def _members(self) -> list[Member]:
-        fleet = self.fleet
-        members = [Member(name, "done", "gone") for name in sorted(fleet.missing)]
-        vanished = (fleet.initial[name] for name in self._active if not fleet.nodes.get(name))
-        quorum = [*fleet.nodes.by(is_quorum_member, True), *filter(is_quorum_member, vanished)]
-        for name, state in fleet.states.items():
-            node = fleet.nodes.get(name)
-            if node is None and state.is_done:
-                continue
-            stage: State = "active" if name in self._active else "done" if state.is_done else "waiting"
-            down = "gone" if node is None else why_unavailable(node)
-            zone = (node or fleet.initial[name]).labels.get(self._options.topology_key, "")
-            starts = stage == "waiting" and self._needs_command(name)
-            blocked = why_blocked(node, quorum, self._active, fleet.holder.name) if node and starts else None
-            blocked = blocked or (serial_wait(name, self._plan.serial, self._active) if starts else None)
-            members.append(Member(name, stage, down, zone, state.is_begun, state.failed, blocked))
-        return members
+        timeout = self._options.ready_timeout
+        if timeout and monotonic() >= self._idle_since + timeout:
+            raise RollError(f"no node could start for {format_duration(timeout)} (--ready-timeout): {wait}")
+        left = (wait.until - utcnow()).total_seconds() if wait.until else 0
+        return min(left, _LOOK_SECONDS) if left > 0 else min(timeout or math.inf, _LOOK_SECONDS)
 
     async def _close(self) -> None:
         fleet = self.fleet

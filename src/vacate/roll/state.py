@@ -15,7 +15,6 @@ from vacate.nodes.back import has_rebooted
 from vacate.nodes.taints import changed_taints, has_taint, taint_id
 from vacate.roll.options import RollOptions
 
-HOLDER_PREFIX = "roll-"
 VERSION = 1
 TODO_TAINT = Taint(ROLL, "todo", "PreferNoSchedule")  # so that evicted pods prefer the finished nodes
 

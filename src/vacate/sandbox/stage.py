@@ -30,7 +30,7 @@ async def create(client: Client, *manifests: Manifest, namespace: str = "") -> l
 
 async def until(check: Callable[[], Awaitable[T | None]], what: str, seconds: float = 60) -> T:
     """Ask again and again until `check` returns something true, and return that."""
-    if result := await tasks.until(check, every=0.1, within=seconds):
+    if result := await tasks.until(check, every=0.05, within=seconds):
         return result
     raise VacateError(f"timed out after {seconds:g}s waiting for {what}")
 

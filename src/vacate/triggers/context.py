@@ -4,10 +4,8 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Generic, TypeVar
 
-from msgspec.structs import replace
-
-from vacate.api.keys import RETRY, UNFINISHED
-from vacate.api.maintenance import MAINTENANCES, Maintenance, Work
+from vacate.api.keys import UNFINISHED
+from vacate.api.maintenance import Maintenance, Work
 from vacate.api.pool import MaintenancePool
 from vacate.api.rule import RULES, MaintenanceRule
 from vacate.errors import NotFoundError
@@ -16,7 +14,6 @@ from vacate.kube.kinds import NODES, T
 from vacate.kube.objects import Node
 from vacate.kube.workqueue import WorkQueue
 from vacate.kube.writes import Patch, patch_if_unchanged, set_finalizer, update
-from vacate.maintenance import requests
 from vacate.maintenance.cache import Cache
 from vacate.maintenance.validation import problem_with
 from vacate.nodes.taints import set_taint, taint_patch
@@ -24,9 +21,8 @@ from vacate.tasks import Wakeup, gather, until
 from vacate.triggers import memory
 from vacate.triggers.decision import Decision
 from vacate.triggers.report import INVALID, Report, RuleError
-from vacate.triggers.requester import Requester, delete, remember, set_suspension
-from vacate.triggers.requests import is_queued, over_max_nodes, rule_of, todo_taint
-from vacate.triggers.spec_sync import asked, is_in_sync, spec_patch
+from vacate.triggers.requester import Requester
+from vacate.triggers.requests import over_max_nodes, rule_of, todo_taint
 from vacate.triggers.window import Window, fills_window, group_of
 
 S = TypeVar("S")
@@ -71,7 +67,8 @@ class Context:
     def __init__(self, cache: Cache, rules: Informer[MaintenanceRule], report: Report) -> None:
         self.cache, self._rules, self.report, self.rule = cache, rules, report, report.rule
         self.dry_run = self.rule.spec.dry_run
-        self._requester = Requester(cache.client, self.rule, cache.recorder)
+        self._requester = Requester(cache.client, self.rule, cache.recorder, cache)
+        self.selects = self._requester.selects
         self._queue = WorkQueue("rule-nodes", self._reconcile, workers=_WORKERS, on_result=self._on_result)
         # Apart, because they may have to be written on every node, and no request should wait for that.
         self._node_writes = WorkQueue("rule-node-labels", self._write_node, workers=4, on_result=self._on_node_result)
@@ -87,9 +84,6 @@ class Context:
         self._too_many = ""  # why queued work is suspended, while maxNodes is exceeded
 
     # What a controller reads.
-
-    def selects(self, node: Node | None) -> bool:
-        return node is not None and self.rule.spec.node_selector.matches(node.labels)
 
     def maintenance(self, node: str) -> Maintenance | None:
         """This rule's Maintenance for a node. It may be terminating."""
@@ -153,7 +147,7 @@ class Context:
             self.enqueue_all()
 
     def announce(self, node: str, cause: str) -> None:
-        self.report.did(self._requester.announce("Requested", node, cause))
+        self.report.did(self._requester.announce("Requested", node, cause).message)
 
     # What a controller changes.
 
@@ -170,18 +164,12 @@ class Context:
             wanted &= self._window.enter(name, group_of(node, self.cache.pools.values()), force=not wanted)
         else:
             self._window.leave(name)
-        if wanted:
-            item = await self._request(name, decision)
-        if node and decision.answered is not None and (item or not decision.request):
-            key = self._requester.memory_key
-            await remember(self.cache.client, node, key, lambda _: decision.answered or (), self.cache.nodes)
-        if item is None or item.terminating or wanted:
+        if decision.request and not (item or wanted):
             return None
-        if not decision.withdraw:
-            with suppress(NotFoundError):
-                await self._update(item, decision)
-        elif await delete(self.cache.client, item, self.cache.maintenances):
-            self.report.did(self._requester.announce("Withdrawn", name, decision.withdraw))
+        enforce = self._controller.enforces_suspension
+        applied = await self._requester.apply(name, node, item, decision, self._too_many, enforce=enforce)
+        if applied and (did := applied.message or (decision.retry and f"retried {name} with {decision.retry}")):
+            self.report.did(did)
         return None
 
     async def annotate_node(self, node: Node, annotations: Mapping[str, str | None]) -> None:
@@ -201,7 +189,7 @@ class Context:
         listed = self.report.would_request
         if cause and node not in listed:
             listed.add(node)
-            self.report.did(self._requester.announce("DryRun", node, cause))
+            self.report.did(self._requester.announce("DryRun", node, cause).message)
         elif node in listed and not cause:
             listed.remove(node)
             self.report.changed()
@@ -218,30 +206,6 @@ class Context:
         if node := self.cache.nodes.get(name):
             with suppress(NotFoundError):
                 await update(self.cache.client, NODES, node, decide, informer=self.cache.nodes)
-
-    async def _request(self, node: str, decision: Decision) -> Maintenance:
-        annotations = {key: value for key, value in decision.annotations.items() if value is not None}
-        annotations |= asked(decision.work) if decision.work else {}
-        item, _ = await self._requester.create(
-            node, decision.request, work=decision.work, annotations=annotations, suspend=decision.suspend
-        )
-        self._requester.require_own(item)  # then it was there already only because a reply was lost
-        self.cache.maintenances.put(item)
-        self.announce(node, decision.request)
-        return item
-
-    async def _update(self, item: Maintenance, decision: Decision) -> None:
-        client, informer, work = self.cache.client, self.cache.maintenances, decision.work
-        if work and item.spec.suspend and is_in_sync(item, replace(work, suspend=True)):
-            item = await requests.claim(client, informer, item, requests.TEMPLATE)
-        why = decision.suspend or (self._too_many if is_queued(item) else "")
-        item = await set_suspension(client, item, why, enforce=self._controller.enforces_suspension, informer=informer)
-        if work and not is_in_sync(item, work):
-            change = requests.suspend if work.suspend else requests.resume
-            item = await change(client, item, requests.TEMPLATE, informer=informer)
-        await update(client, MAINTENANCES, item, lambda now: _patch(now, decision), informer=informer)
-        if decision.retry:
-            self.report.did(f"retried {item.spec.node_name} with {decision.retry}")
 
     # What the runner calls.
 
@@ -303,13 +267,3 @@ class Context:
         for item in versions:
             if item and rule_of(item) == self.rule.name:
                 self.enqueue(item.spec.node_name)
-
-
-def _patch(item: Maintenance, decision: Decision) -> Patch | None:
-    annotations = {**decision.annotations, **({RETRY: decision.retry} if decision.retry else {})}
-    patch: Patch = {}
-    if decision.work and (decision.retry or not is_in_sync(item, decision.work)):
-        annotations |= asked(decision.work)
-        patch["spec"] = spec_patch(item.spec, decision.work, whole=bool(decision.retry))
-    changed = {key: value for key, value in annotations.items() if item.annotations.get(key) != value}
-    return patch | {"metadata": {"annotations": changed}} if changed else None

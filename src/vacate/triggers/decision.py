@@ -1,6 +1,6 @@
-"""What a trigger's pure `decide` returns, and `Context.apply` carries out."""
+"""What a trigger's pure `decide` returns, and `Requester.apply` carries out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
@@ -11,11 +11,12 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
     """What one node needs from one rule. The empty decision leaves its Maintenance, if any, to run."""
 
     request: str = ""  # the cause for which to create its Maintenance
-    withdraw: str = ""  # why to delete it
+    withdraw: str = ""  # why to delete it; with `request`, a new one takes its place
     suspend: str = ""  # why the rule suspends it; when empty, the rule's suspension is lifted
     retry: str = ""  # the change that is a reason to retry it, with the whole of `work`
     work: Work | None = None  # in place of the template; later changes to it reach the Maintenance
     annotations: Mapping[str, str | None] = {}  # for the Maintenance; None removes one
-    answered: tuple[str, ...] | None = None  # the signals to remember on the node, once they have a Maintenance
+    # The signals to remember on the node once they have a Maintenance, or how to change those that it has.
+    answered: tuple[str, ...] | Callable[[list[str]], Sequence[str]] | None = None
     labels: Mapping[str, str | None] = {}  # for the node, to show its state; None removes one
     tainted: bool = False  # steer pods away from the node, because its turn is still to come

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from vacate.api.keys import ANSWERED_PREFIX, CAUSE, REMOTE_ANSWERED_PREFIX, REMOTE_RULE, RULE
+from msgspec.structs import replace
+
+from vacate.api import requests
+from vacate.api.keys import ANSWERED_PREFIX, CAUSE, REMOTE_ANSWERED_PREFIX, REMOTE_RULE, RETRY, RULE
 from vacate.api.maintenance import MAINTENANCES, Maintenance, Work
 from vacate.api.rule import MaintenanceRule, maintenance_name
 from vacate.errors import NotFoundError, VacateError
@@ -13,11 +16,13 @@ from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node
 from vacate.kube.recorder import Recorder
-from vacate.kube.writes import Patch, update
-from vacate.maintenance import requests
+from vacate.kube.writes import Patch, patch_if_unchanged, update
+from vacate.maintenance.cache import Cache
 from vacate.text import printable
 from vacate.triggers import memory
-from vacate.triggers.requests import request_spec, rule_of
+from vacate.triggers.decision import Decision
+from vacate.triggers.requests import is_queued, request_spec, rule_of
+from vacate.triggers.spec_sync import asked, is_in_sync, spec_patch
 
 Action = Literal["Requested", "Withdrawn", "DryRun"]
 _ACTIONS = {
@@ -28,13 +33,26 @@ _ACTIONS = {
 _REPLACE_SECONDS = 30.0
 
 
+class Applied(NamedTuple):
+    outcome: Action | Literal["Unchanged", "NotSelected", "TooManyNodes"]
+    message: str = ""
+
+
 class Requester:
-    """`remote` says that the rule is in another cluster than the one that `client` writes to."""
+    """`remote` says that the rule is in another cluster than `client`. The leader's `cache` learns of each write."""
 
     def __init__(
-        self, client: Client, rule: MaintenanceRule, recorder: Recorder | None = None, *, remote: bool = False
+        self,
+        client: Client,
+        rule: MaintenanceRule,
+        recorder: Recorder | None = None,
+        cache: Cache | None = None,
+        *,
+        remote: bool = False,
     ) -> None:
         self._client, self._rule, self._recorder, self._remote = client, rule, recorder, remote
+        self._nodes = cache.nodes if cache else None
+        self._maintenances = cache.maintenances if cache else None
         self.label = REMOTE_RULE if remote else RULE
         self.memory_key = (REMOTE_ANSWERED_PREFIX if remote else ANSWERED_PREFIX) + rule.name
 
@@ -44,6 +62,73 @@ class Requester:
     def require_own(self, item: Maintenance) -> None:
         if item.labels.get(self.label) != self._rule.name:
             raise VacateError(f"Maintenance {item.name} exists and is not this rule's. Delete it")
+
+    def selects(self, node: Node | None) -> bool:
+        return node is not None and self._rule.spec.node_selector.matches(node.labels)
+
+    async def apply(
+        self,
+        name: str,
+        node: Node | None,
+        item: Maintenance | None,
+        decision: Decision,
+        too_many: str = "",
+        *,
+        enforce: bool = False,
+    ) -> Applied | None:
+        """Carry out a decision about the node's Maintenance. None if that is no longer the `item` it was made on.
+
+        `too_many` is why maxNodes stops the rule. For `enforce`, see `set_suspension`.
+        """
+        applied, requests_one = Applied("Unchanged"), bool(decision.request) and (not item or bool(decision.withdraw))
+        if requests_one and not self.selects(node):
+            return Applied("NotSelected")
+        if requests_one and too_many:
+            return Applied("TooManyNodes", too_many)
+        if self._rule.spec.dry_run:
+            return self.announce("DryRun", name, decision.request) if requests_one else applied
+        if item and not item.terminating and decision.withdraw:
+            if not await delete(self._client, item, self._maintenances):
+                return None
+            applied = applied if requests_one else self.announce("Withdrawn", name, decision.withdraw)
+        elif item and not item.terminating and not await self._update(item, decision, too_many, enforce):
+            return None
+        if requests_one:
+            if not await self._request(name, decision):
+                return None
+            applied = self.announce("Requested", name, decision.request)
+        # After the Maintenance is stored, never before: what is remembered is not asked for again.
+        if node and (answered := decision.answered) is not None:
+            change = answered if callable(answered) else lambda _: answered
+            await remember(self._client, node, self.memory_key, change, self._nodes)
+        return applied
+
+    async def _request(self, node: str, decision: Decision) -> bool:
+        annotations = {key: value for key, value in decision.annotations.items() if value is not None}
+        annotations |= asked(decision.work) if decision.work else {}
+        item, created = await self.create(
+            node, decision.request, work=decision.work, annotations=annotations, suspend=decision.suspend
+        )
+        self.require_own(item)
+        if self._maintenances is None:
+            return created
+        self._maintenances.put(item)
+        return True  # only the leader creates these, so one that was there already is from a reply that was lost
+
+    async def _update(self, item: Maintenance, decision: Decision, too_many: str, enforce: bool) -> bool:
+        client, informer, work = self._client, self._maintenances, decision.work
+        with suppress(NotFoundError):
+            if informer is not None:  # suspensions are the leader's
+                if work and item.spec.suspend and is_in_sync(item, replace(work, suspend=True)):
+                    item = await requests.claim(client, informer, item, requests.TEMPLATE)
+                why = decision.suspend or (too_many if is_queued(item) else "")
+                item = await set_suspension(client, item, why, enforce=enforce, informer=informer)
+            if work and not is_in_sync(item, work):
+                change = requests.suspend if work.suspend else requests.resume
+                item = await change(client, item, requests.TEMPLATE, informer=informer)
+            patch = _patch(item, decision)
+            return not patch or await patch_if_unchanged(client, MAINTENANCES, item, patch, informer)
+        return False
 
     async def create(
         self,
@@ -70,12 +155,12 @@ class Requester:
             wait_seconds=_REPLACE_SECONDS,
         )
 
-    def announce(self, action: Action, node: str, why: str) -> str:
-        """Record an Event on the node. Returns the text for the rule's `lastAction`."""
+    def announce(self, action: Action, node: str, why: str) -> Applied:
+        """Record an Event on the node. The message is for the rule's `lastAction`."""
         reason, verb = _ACTIONS[action]
         if self._recorder:
             self._recorder.node(node, reason, printable(f"Rule {self._rule.name} {verb} {node}: {why}"))
-        return f"{verb} {node}: {why}"
+        return Applied(action, f"{verb} {node}: {why}")
 
 
 async def remember(
@@ -112,3 +197,13 @@ async def delete(client: Client, item: Maintenance, informer: Informer[Maintenan
     if informer is not None and b'"deletionTimestamp"' in reply:  # its finalizer keeps it; else the reply is a Status
         informer.put(MAINTENANCES.decode(reply))
     return bool(reply)
+
+
+def _patch(item: Maintenance, decision: Decision) -> Patch | None:
+    annotations = {**decision.annotations, **({RETRY: decision.retry} if decision.retry else {})}
+    patch: Patch = {}
+    if decision.work and (decision.retry or not is_in_sync(item, decision.work)):
+        annotations |= asked(decision.work)
+        patch["spec"] = spec_patch(item.spec, decision.work, whole=bool(decision.retry))
+    changed = {key: value for key, value in annotations.items() if item.annotations.get(key) != value}
+    return patch | {"metadata": {"annotations": changed}} if changed else None

@@ -6,9 +6,9 @@ from msgspec.structs import asdict, replace
 
 from vacate.api.keys import RULE, TODO_PREFIX
 from vacate.api.maintenance import Maintenance, MaintenanceSpec, Work
+from vacate.api.requests import recorded_suspensions, rule_name
 from vacate.api.rule import MaintenanceRule
 from vacate.kube.objects import Node, Taint
-from vacate.maintenance.requests import recorded_suspensions, rule_name
 from vacate.text import name_some
 
 

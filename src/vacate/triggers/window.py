@@ -6,8 +6,8 @@ from itertools import islice
 
 from vacate.api.maintenance import Maintenance
 from vacate.api.pool import MaintenancePool
+from vacate.api.requests import TEMPLATE, rule_name, suspensions
 from vacate.kube.objects import Node
-from vacate.maintenance.requests import TEMPLATE, rule_name, suspensions
 from vacate.nodes.rules import is_quorum_member, why_unavailable
 from vacate.triggers.requests import has_begun, rule_of
 

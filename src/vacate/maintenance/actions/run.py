@@ -10,7 +10,7 @@ from vacate.maintenance.actions.calls import ActionError, Call
 from vacate.maintenance.actions.http import call_url, query_prometheus
 from vacate.maintenance.actions.jobs import run_job
 from vacate.maintenance.cache import Cache
-from vacate.nodes.back import REBOOT_STATUSES
+from vacate.nodes.back import may_be_reboot
 from vacate.nodes.record import own_labels
 
 _OUTPUT_LINES = 100
@@ -62,6 +62,6 @@ async def _command(command: tuple[str, ...], call: Call) -> str:
     if status:
         raise ActionError(
             f"the command {process.describe_exit(status)}{': ' if err[0] else ''}{err[0]}",
-            may_reboot=status < 0 or status in REBOOT_STATUSES,
+            may_reboot=may_be_reboot(status),
         )
     return "\n".join(out)

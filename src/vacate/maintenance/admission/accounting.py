@@ -1,21 +1,21 @@
 """Turns the cache and the ledger into what `admit` decides on: the pools' states, and the requests."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from vacate.api.keys import OWN_POOLS, RULE
+from vacate.admission.decide import request_wait
+from vacate.admission.halts import Standing, Update, failed_updates, haltable_updates, stage_of, standing_of
+from vacate.admission.index import PoolIndex, exclusion_wait
+from vacate.admission.pools import DEFAULT, read_pool, stop_wait
+from vacate.admission.states import Held, PoolState, Request
+from vacate.api.keys import MAINTENANCE_HOLDER, OWN_POOLS, RULE
 from vacate.api.maintenance import Maintenance, node_name_of
-from vacate.api.pool import emergency_stop
 from vacate.clock import utcnow
-from vacate.maintenance.admission.decide import NodeState, PoolState, Request, request_wait
 from vacate.maintenance.admission.gates import Gates
-from vacate.maintenance.admission.halts import Update, failed_updates, haltable_updates
-from vacate.maintenance.admission.ledger import Entries, History, Slot
-from vacate.maintenance.admission.pool_index import PoolIndex
+from vacate.maintenance.admission.ledger import Entries, Slot
 from vacate.maintenance.cache import Cache
-from vacate.maintenance.holder import HOLDER_PREFIX
-from vacate.maintenance.pools import read_pool
 from vacate.nodes.record import holders, own_labels
 from vacate.waits import Code, Wait
 
@@ -25,9 +25,9 @@ def pool_supplier(item: Maintenance) -> str:
     return item.labels.get(RULE, "") if OWN_POOLS in item.annotations else ""
 
 
-def _halts(item: Maintenance) -> bool:
-    """An index for the informer."""
-    return bool(failed_updates(item))
+def halts(item: Maintenance) -> bool:
+    """An index for the informer. Repairs halt nothing."""
+    return not item.is_repair and bool(failed_updates(item))
 
 
 class Accounting:
@@ -45,8 +45,10 @@ class Accounting:
 
     @property
     def stop(self) -> Wait | None:
-        stop = emergency_stop(self._cache.pools.values())
-        return Wait(Code.Paused, f"{stop} to be lifted") if stop else None
+        return stop_wait(self._cache.pools.values())
+
+    def pools_of(self, slot: Slot) -> tuple[str, ...]:
+        return self.index.held_in(slot.node, slot.node_uid, slot.pools)
 
     def _holder(self, uid: str, slot: Slot) -> Maintenance | None:
         item = self._cache.maintenances.get(slot.name)
@@ -66,89 +68,59 @@ class Accounting:
             for other in on_node
             if (slot := entries.slots.get(other.uid)) and slot.admitted and other.status.phase != "Succeeded"
         ]
-        excluding = (
-            other.name
-            for other in holding
-            # A failed one does nothing more to the node, and may be the reason for the new one.
-            if other.spec.exclusive or (spec.exclusive and other.status.phase != "Failed")
-        )
+        updates = tuple(haltable_updates(item, on_node))
+        # An update waits for a node that is being removed, unless it is to remove it too.
+        is_update = (updates or item.roll) and spec.after_steps != "Remove" and spec.deadline is None
+        cordon_due = name in entries.nodes and name not in entries.held
         return Request(
             item.uid,
             name,
-            "held" if holding else self._node_state(name, entries),
-            index.must_fit(name, rule),
+            "held" if holding else index.node_state(name, cordon_due=cordon_due),
+            tuple(pool for pool in index.must_fit(name, rule) if not (item.roll and pool == DEFAULT.name)),
             labels=own_labels(node),
             priority=spec.priority,
             has_deadline=spec.deadline is not None,
             passed_over=entries.passed_over.get(item.uid, 0),
             is_repair=item.is_repair,
-            updates=tuple(haltable_updates(item, on_node)) if node.ready else (),
-            excluded_by=min(excluding, default=""),
+            updates=updates,
+            blocked=exclusion_wait(holding, exclusive=spec.exclusive)
+            or (index.removal_wait(node) if is_update else None),
         )
 
-    def _node_state(self, name: str, entries: Entries) -> NodeState:
-        index = self.index
-        if name in index.not_ready:
-            return "notReady"
-        if name in index.unhealthy or name in index.cordoned_by_others:
-            return "unavailable"
-        early = name in index.cordoned or (name in entries.nodes and name not in entries.held)
-        return "cordonedEarly" if early else "schedulable"
-
     def pool_states(self, entries: Entries) -> dict[str, PoolState]:
-        index = self.index
-        held, working, in_repair = index.by_pool(()), set(), set()
+        held = []
         for uid, slot in entries.slots.items():
             if slot.admitted:
-                for name in index.pools_of(slot):
-                    held[name].add(slot.node)
                 item = self._holder(uid, slot)
-                if not (item and item.status.phase == "Failed"):
-                    working.add(slot.node)
-                if item and item.is_repair:
-                    in_repair.add(slot.node)
-        early = entries.nodes - entries.held - index.unhealthy - index.cordoned_by_others
-        cordoned_early, cordoned = index.by_pool(early), index.by_pool(index.cordoned - early)
-        not_ready, unhealthy = index.by_pool(index.not_ready), index.by_pool(index.unhealthy)
-        halted, states = self.halted(entries), {}
-        for name, pool in index.pools.items():
-            history, gate = entries.pools.get(name, History()), self._gates.of(pool)
-            zoned = filter(None, map(self._cache.nodes.get, held[name] if pool.topology_key else ()))
-            states[name] = PoolState(
-                pool=pool,
-                size=index.sizes[name],
-                held=held[name],
-                failed=held[name] - working,
-                in_repair=held[name] & in_repair,
-                cordoned=cordoned[name],
-                cordoned_early=cordoned_early[name],
-                not_ready=not_ready[name],
-                unhealthy=unhealthy[name],
-                domains={own_labels(node).get(pool.topology_key, "") for node in zoned},
-                halted=halted.get(name, {}),
-                last_start=history.last_start,
-                last_return=history.last_return,
-                gate_passed_for=gate.passed_for,
-                gate_failure=gate.failure,
+                failed, is_repair = bool(item and item.status.phase == "Failed"), bool(item and item.is_repair)
+                held.append(Held(slot.node, self.pools_of(slot), failed, is_repair))
+        states = self.index.states(held, entries.pools, self._cache.nodes.get, entries.nodes - entries.held)
+        halted = self.halted(entries)
+        for name, state in states.items():
+            gate = self._gates.of(state.pool)
+            states[name] = replace(
+                state, halted=halted.get(name, {}), gate_passed_for=gate.passed_for, gate_failure=gate.failure
             )
         return states
 
     def halted(self, entries: Entries) -> dict[str, dict[Update, Wait]]:
         """By pool. A failure on a Node that has gone, and left no slot, halts every pool."""
         index = self.index
-        halted: dict[str, dict[Update, Wait]] = {}
-        for item in sorted(self._cache.maintenances.by(_halts, True), key=lambda item: item.name):
+        standings: defaultdict[tuple[str, Update], dict[str, Standing]] = defaultdict(dict)
+        for item in self._cache.maintenances.by(halts, True):
             slot, node = entries.slots.get(item.uid), item.spec.node_name
-            for update in failed_updates(item):
-                fix = f"`vacate retry` or `vacate release` Maintenance {item.name}"
-                wait = Wait(Code.Halted, f"{update} is halted, because it failed on node {node}: {fix}", stalled=True)
-                for name in index.pools_of(slot) if slot else index.counted_in(node) or index.pools:
-                    halted.setdefault(name, {}).setdefault(update, wait)
+            for name in self.pools_of(slot) if slot else index.counted_in(node) or index.pools:
+                for update in failed_updates(item):
+                    standings[name, update][item.name] = standing_of(item, update)
+        halted: dict[str, dict[Update, Wait]] = {}
+        for (name, update), nodes in standings.items():
+            if wait := stage_of(nodes, utcnow()).wait:
+                halted.setdefault(name, {})[update] = wait
         return halted
 
     def available(self, pools: Iterable[str], entries: Entries) -> dict[str, int]:
         index = self.index
-        unavailable = index.by_pool(index.unhealthy | (index.cordoned_by_others - entries.held))
+        unavailable = index.by_pool(index.nodes.unhealthy | (index.nodes.cordoned_by_others - entries.held))
         return {name: index.sizes[name] - len(unavailable[name]) for name in pools if name in index.pools}
 
     def review(self, entries: Entries, unclaimed: dict[str, Slot]) -> Entries:
@@ -174,10 +146,10 @@ class Accounting:
         item, node = self._holder(uid, slot), self._cache.nodes.get(slot.node)
         if not item or item.unreadable or not node:
             return slot  # the life cycle frees it
-        cordoned = any(holder.name.startswith(f"{HOLDER_PREFIX}{item.name}/") for holder in holders(node))
+        cordoned = any(holder.name.startswith(f"{MAINTENANCE_HOLDER}{item.name}/") for holder in holders(node))
         if cordoned and item.spec.cordon == "OnAdmission":
             return slot
-        if slot.admitted and isinstance(request := self.request(item, entries), Request) and not request.excluded_by:
+        if slot.admitted and isinstance(request := self.request(item, entries), Request) and not request.blocked:
             # Its own start is among the pools' times.
             states = self.pool_states(replace(entries, pools={}))
             if request.has_deadline or not request_wait(request, states, utcnow()):

@@ -9,6 +9,10 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from vacate.admission.decide import admit
+from vacate.admission.index import PoolIndex
+from vacate.admission.states import PoolHistory, Request
+from vacate.api.pool import POOLS
 from vacate.clock import monotonic, unix_time, utcnow
 from vacate.drain.pdbs import disruptions_allowed, needs_disruption, pdbs_of
 from vacate.errors import ConfigError, NotFoundError
@@ -17,16 +21,14 @@ from vacate.kube.objects import namespace_of, node_of
 from vacate.kube.workqueue import WorkQueue
 from vacate.kube.writes import update
 from vacate.maintenance.actions.calls import Call
-from vacate.maintenance.admission import cache_barrier
 from vacate.maintenance.admission.accounting import Accounting
-from vacate.maintenance.admission.decide import Request, admit
 from vacate.maintenance.admission.gates import Gates
 from vacate.maintenance.admission.ledger import Entries, Ledger, Slot, claims_slot
 from vacate.maintenance.admission.pacing import Pace
-from vacate.maintenance.admission.pool_index import PoolIndex
 from vacate.maintenance.admission.queue import Queue
 from vacate.maintenance.cache import Cache
 from vacate.maintenance.drain_options import drain_config
+from vacate.nodes import probe
 from vacate.tasks import gather
 from vacate.waits import Code, Wait
 
@@ -42,7 +44,7 @@ _STALE = Wait(
 
 @dataclass
 class Candidate:
-    """A request that has been chosen, on its way through the cache barrier and into the ledger."""
+    """A request that has been chosen, on its way through the probe and into the ledger."""
 
     request: Request
     passed_over: Request | None
@@ -73,7 +75,7 @@ class Admitter:
         self._upkeep: WorkQueue[str] = WorkQueue("ledger", self._update_ledger)
         self._probes = WorkQueue("probes", self._remove_probe, workers=2)
         self.work = (self._passes, self._admissions, self._upkeep, self._probes, self._gates.work)
-        for node in filter(cache_barrier.has_probe, cache.nodes.values()):
+        for node in filter(probe.has_probe, cache.nodes.values()):
             self._probes.enqueue(node.name)
 
     def wake(self) -> None:
@@ -96,7 +98,8 @@ class Admitter:
             if not (slot := entries.slots.get(uid)):
                 return None
             kept = replace(slot, admitted=False, pools=()) if keep_cordon else None
-            return entries.with_slot(uid, kept, self.accounting.index.pools_of(slot), utcnow())
+            returned = dict.fromkeys(self.accounting.pools_of(slot), PoolHistory(last_return=utcnow()))
+            return entries.with_slot(uid, kept, returned)
 
         await self.ledger.commit(decide)
 
@@ -176,9 +179,9 @@ class Admitter:
             return None
         cache, request = self._cache, candidate.request
         if (node := cache.nodes.get(request.node)) and not request.has_deadline:
-            checks = [cache_barrier.pools_are_current(cache)]
+            checks = [self._pools_are_current()]
             if request.state != "held":
-                checks.append(cache_barrier.nodes_are_current(cache, node))
+                checks.append(probe.nodes_are_current(cache.client, cache.nodes, node))
             if not all(await gather(checks)):
                 self._probes.enqueue(request.node)  # in case it has left the queue meanwhile
                 return min(monotonic() - candidate.since, _RESERVED_SECONDS)
@@ -186,14 +189,15 @@ class Admitter:
         def decide(entries: Entries) -> Entries | None:
             """Asked again, on what is known now: the informers have caught up, or the ledger has moved."""
             accounting, slot = self.accounting, self._slot(uid, admitted=True)
-            if not slot or accounting.request(self.queue.items[uid], entries) != request:
+            if not (slot and node) or accounting.request(self.queue.items[uid], entries) != request:
                 return None
             if not admit([request], accounting.pool_states(entries), utcnow(), stop=accounting.stop).admitted:
                 return None
             passed = {key: n for key, n in entries.passed_over.items() if key in self.queue.items and key != uid}
             if candidate.passed_over:
                 passed[candidate.passed_over.uid] = candidate.passed_over.passed_over + 1
-            return replace(entries.with_slot(uid, slot, slot.pools, utcnow()), passed_over=passed)
+            started = accounting.index.started(node, PoolHistory(last_start=utcnow()))
+            return replace(entries.with_slot(uid, slot, started), passed_over=passed)
 
         if not await self.ledger.commit(decide):
             self.queue.node_changed(request.node)
@@ -201,6 +205,10 @@ class Admitter:
         self._probes.enqueue(request.node)
         self.wake()
         return None
+
+    async def _pools_are_current(self) -> bool:
+        listed = {pool.uid: pool.metadata.generation for pool in await self._cache.client.list(POOLS)}
+        return listed == {pool.uid: pool.metadata.generation for pool in self._cache.pools.values()}
 
     def _tried(self, uid: str, error: Exception | None) -> None:
         if error and (candidate := self.candidates.get(uid)):
@@ -214,7 +222,7 @@ class Admitter:
             return
         with suppress(NotFoundError):
             node = await self._cache.client.get(NODES, name)
-            await update(self._cache.client, NODES, node, cache_barrier.without_probe)
+            await update(self._cache.client, NODES, node, probe.without_probe)
 
     def _pdbs_allow(self, request: Request) -> bool:
         cache = self._cache

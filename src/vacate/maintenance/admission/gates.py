@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from vacate.admission.pools import Pool
 from vacate.clock import monotonic
 from vacate.kube.workqueue import WorkQueue
 from vacate.maintenance.actions.calls import Call
 from vacate.maintenance.actions.run import run_action
 from vacate.maintenance.cache import Cache
-from vacate.maintenance.pools import Pool
 
 TIMEOUT_SECONDS = 60
 RETRY_SECONDS = 5

@@ -9,13 +9,13 @@ it, and a stored slot that neither a status nor this leader knows of is reviewed
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
-from datetime import datetime
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 import msgspec
 from msgspec.structs import replace
 
+from vacate.admission.states import PoolHistory, merged
 from vacate.api.maintenance import Maintenance
 from vacate.errors import ApiError, VacateError
 from vacate.kube.client import Client
@@ -36,19 +36,10 @@ class Slot(msgspec.Struct, frozen=True, rename="camel"):
     pools: tuple[str, ...] = ()  # where a held node counts, in case its Node is deleted
 
 
-class History(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    last_start: datetime | None = None
-    last_return: datetime | None = None
-
-    def latest(self, other: "History") -> "History":
-        pairs = ((self.last_start, other.last_start), (self.last_return, other.last_return))
-        return History(*(max(filter(None, pair), default=None) for pair in pairs))
-
-
 class Entries(msgspec.Struct, frozen=True, rename="camel", dict=True):
     version: int = VERSION
     slots: dict[str, Slot] = msgspec.field(default={}, name="places")  # by the Maintenance's UID
-    pools: dict[str, History] = {}
+    pools: dict[str, PoolHistory] = {}
     passed_over: dict[str, int] = {}
 
     @cached_property
@@ -60,14 +51,11 @@ class Entries(msgspec.Struct, frozen=True, rename="camel", dict=True):
         """Held, or cordoned early."""
         return {slot.node for slot in self.slots.values()}
 
-    def with_slot(self, uid: str, slot: Slot | None, pools: Iterable[str], now: datetime) -> "Entries":
-        """Set or remove a slot. If its node starts or stops being held by that, `pools` note the time."""
+    def with_slot(self, uid: str, slot: Slot | None, history: Mapping[str, PoolHistory]) -> "Entries":
+        """Set or remove a slot. If its node starts or stops being held by that, the pools note the `history`."""
         slots = {key: value for key, value in self.slots.items() if key != uid} | ({uid: slot} if slot else {})
         after = replace(self, slots=slots)
-        if after.held == self.held:
-            return after
-        moment = History(last_start=now) if after.held > self.held else History(last_return=now)
-        return replace(after, pools=self.pools | {name: self.pools.get(name, moment).latest(moment) for name in pools})
+        return after if after.held == self.held else replace(after, pools=merged(self.pools, history))
 
 
 class _Versioned(msgspec.Struct):
@@ -133,7 +121,6 @@ class Ledger:
         return msgspec.json.encode(replace(entries, slots=slots), order="deterministic").decode()
 
     async def _write(self, data: dict[str, str]) -> bool:
-        """A PUT, because the role of a released chart may not patch the ledger."""
         body = {"metadata": {"name": NAME, "resourceVersion": self._version}, "data": data}
         method, name = ("PUT", NAME) if self._version else ("POST", "")
         try:
@@ -162,7 +149,7 @@ class Ledger:
                 slots[uid] = slot
             else:
                 unclaimed[uid] = slot
-        pools = known.pools | {name: times.latest(known.pools.get(name, times)) for name, times in stored.pools.items()}
+        pools = merged(stored.pools, known.pools)
         self._set(self._reconciled(Entries(VERSION, slots, pools, stored.passed_over), unclaimed))
 
     def _reconciled(self, entries: Entries, unclaimed: dict[str, Slot]) -> Entries:

@@ -3,19 +3,21 @@
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 
-from vacate.api.keys import ROLL
+from vacate.admission.halts import failed_updates, haltable_updates
+from vacate.admission.pools import CONTROL_PLANE
+from vacate.admission.quorum import quorum_wait
 from vacate.api.maintenance import Maintenance, node_name_of
 from vacate.api.pool import MaintenancePool
 from vacate.kube.objects import Node
 from vacate.maintenance import metrics
+from vacate.maintenance.admission.accounting import halts
 from vacate.maintenance.admission.admitter import Admitter, OnChange
-from vacate.maintenance.admission.halts import failed_updates, haltable_updates
 from vacate.maintenance.admission.ledger import Slot, claims_slot
 from vacate.maintenance.admission.reporting import Reporting
 from vacate.maintenance.cache import Cache
-from vacate.nodes.rules import is_quorum_member, quorum_wait
+from vacate.nodes.rules import is_quorum_member
 from vacate.tasks import task_group
-from vacate.waits import Code, Wait
+from vacate.waits import Wait
 
 
 class Admission:
@@ -66,18 +68,18 @@ class Admission:
     def step_wait(self, item: Maintenance) -> Wait | None:
         """Why an admitted Maintenance may not start its next step."""
         cache, node = self._cache, self._cache.nodes.get(item.spec.node_name)
-        if (stop := self._accounting.stop) or not (node and node.ready):
+        if (stop := self._accounting.stop) or not node:
             return stop
-        halted = self._accounting.halted(self._ledger.entries)
+        index, halted = self._accounting.index, self._accounting.halted(self._ledger.entries)
         for update in haltable_updates(item, cache.maintenances.by(node_name_of, node.name), only_next=True):
-            for name in self._accounting.index.counted_in(node.name):
+            for name in index.counted_in(node.name):
                 if wait := halted.get(name, {}).get(update):
                     return wait
-        # A drain can take long enough for another member to fail. Work that has begun is better finished.
-        if is_quorum_member(node) and item.spec.deadline is None and not any(s.attempt for s in item.status.steps):
-            members = cache.nodes.by(is_quorum_member, True)
-            if reason := quorum_wait(node, members, {member.name for member in members if _is_rolling(member)}):
-                return Wait(Code.ControlPlaneDegraded, reason.message)
+        # Work that has begun is better finished. A roll goes first, or each could wait for the other.
+        has_begun = any(step.attempt for step in item.status.steps)
+        if is_quorum_member(node) and item.spec.deadline is None and not has_begun:
+            busy = index.nodes.rolled if node.ready else index.nodes.locked
+            return quorum_wait(node.name, busy, index.by_pool(index.nodes.not_ready)[CONTROL_PLANE.name])
         return None
 
     def available(self, node_name: str) -> dict[str, int]:
@@ -109,8 +111,8 @@ class Admission:
         self._admitter.wake()
         for item in self._cache.maintenances.by(_awaits_replacement, True):
             self._on_change(item.name, item.uid)
-        halts = any(map(failed_updates, self._cache.maintenances.by(node_name_of, node.name)))
-        if halts or any(map(is_quorum_member, filter(None, (old, new)))):
+        halting = any(map(halts, self._cache.maintenances.by(node_name_of, node.name)))
+        if halting or any(map(is_quorum_member, filter(None, (old, new)))):
             self._wake_admitted()
 
     def _pool_changed(self, old: MaintenancePool | None, new: MaintenancePool | None) -> None:
@@ -123,10 +125,10 @@ class Admission:
         if not (item := new or old):
             return
         slot = self.slots.get(item.uid)
-        halts = [failed_updates(version) if version else [] for version in (old, new)]
-        if halts[0] != halts[1]:
+        halt_changed = _as_halt(old) != _as_halt(new)
+        if halt_changed:
             self._wake_admitted()
-        if halts[0] != halts[1] or (slot and _as_holder(old) != _as_holder(new)):
+        if halt_changed or (slot and _as_holder(old) != _as_holder(new)):
             self._admitter.queue.node_changed(item.spec.node_name)
             self._admitter.wake()
         elif claims_slot(item) and not (slot and slot.admitted and slot.node_uid == item.status.node_uid):
@@ -139,13 +141,13 @@ def _version(pool: MaintenancePool) -> object:
     return pool.metadata.generation, pool.annotations
 
 
+def _as_halt(item: Maintenance | None) -> object:
+    return (failed_updates(item), item.status.phase == "Failed") if item and halts(item) else None
+
+
 def _as_holder(item: Maintenance | None) -> object:
     """What other requests' admission reads from a Maintenance that has a slot."""
     return item and (item.status.phase == "Failed", item.spec.exclusive, item.is_repair)
-
-
-def _is_rolling(node: Node) -> bool:
-    return node.cordoned and ROLL in node.annotations
 
 
 def _awaits_replacement(item: Maintenance) -> bool:

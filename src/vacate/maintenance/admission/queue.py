@@ -8,16 +8,16 @@ import itertools
 from collections.abc import Callable
 from datetime import datetime
 
+from vacate.admission.halts import haltable_updates
+from vacate.admission.states import Request
 from vacate.api.maintenance import Maintenance
 from vacate.clock import utcnow
 from vacate.maintenance.admission.accounting import pool_supplier
-from vacate.maintenance.admission.decide import Request
-from vacate.maintenance.admission.halts import haltable_updates
 from vacate.waits import Wait
 
 
 def _inputs(item: Maintenance) -> object:
-    return item.spec, item.is_repair, pool_supplier(item), haltable_updates(item, ())
+    return item.spec, item.is_repair, item.roll, pool_supplier(item), haltable_updates(item, ())
 
 
 class Queue:

@@ -16,9 +16,9 @@ from vacate.kube.objects import Node
 from vacate.kube.writes import Patch, update
 from vacate.maintenance import metrics
 from vacate.maintenance.actions.calls import ActionError
-from vacate.maintenance.admission import cache_barrier
 from vacate.maintenance.cache import Cache
 from vacate.maintenance.holder import held_by, holder_of, is_fenced
+from vacate.nodes import probe
 from vacate.nodes.lock import working_on
 from vacate.nodes.record import hold_patch, is_held_by, release_patch
 
@@ -68,7 +68,7 @@ async def release_node(cache: Cache, name: str, holder: str, why: str) -> None:
     """Withdraw a holder from the node. Removing a probe as well makes a cordon still on its way fail."""
 
     def decide(current: Node) -> Patch | None:
-        patch = release_patch(current, holder) or cache_barrier.without_probe(current)
+        patch = release_patch(current, holder) or probe.without_probe(current)
         if working_on(current) == holder:  # a leader was killed before it could unlock
             patch = patch or {"metadata": {"annotations": {}}}
             patch["metadata"]["annotations"][WORKING] = None

@@ -11,7 +11,7 @@ from enum import auto
 import msgspec
 from msgspec.structs import replace
 
-from vacate.api.keys import BEFORE_DRAIN, FINALIZER, FORCE, KEEP, RETRY
+from vacate.api.keys import BEFORE_DRAIN, FINALIZER, FORCE, KEEP, RETRY, SKIP_BACKOFF
 from vacate.api.maintenance import Maintenance
 from vacate.drain.filters import daemon_set_of, is_mirror_pod
 from vacate.durations import parse_duration, timestamp
@@ -37,6 +37,7 @@ from vacate.maintenance.lifecycle.status import (
 )
 from vacate.nodes.back import has_rebooted
 from vacate.nodes.record import release_patch
+from vacate.roll.state import roll_of, state_of
 from vacate.text import name_some
 from vacate.waits import Code, Named, Wait
 
@@ -90,6 +91,7 @@ class Observed(msgspec.Struct, frozen=True, kw_only=True):
     progress: str = ""  # of the act in progress, or why it failed
     result: Result | None = None
     expire_after: str = "24h"
+    roll_has_stopped: bool = False  # of the roll for which it holds a slot
 
 
 class LifecycleDecision(msgspec.Struct, frozen=True):
@@ -172,6 +174,8 @@ class _Rules:
 
     def first(self) -> LifecycleDecision | Status:
         status, phase = self.status, self.status.phase
+        if self.item.roll and not (self.item.metadata.finalizers or self.recorded):
+            return self._hold_for_roll()
         if self.node_gone and self.rebooted and not self.retiring and self.observed.node:
             return replace(without_cordon(status), node_uid=self.observed.node.uid)  # it has registered anew
         forced = self.item.terminating and FORCE in self.item.annotations
@@ -209,7 +213,7 @@ class _Rules:
     ) -> LifecycleDecision:
         status, operation = status or self.status, ""
         if act in (Act.Cordon, Act.AddFinalizer, Act.Drain) and self.state not in ("Running", "Rebooting"):
-            operation = f"{act}/{status.attempts}/{digest(self.spec.drain)}"
+            operation = f"{act}/{status.attempts}/{digest(self.item)}"
         elif act in (Act.Prepare, Act.Run, Act.AwaitReboot, Act.Check, Act.AwaitNode):
             node = "" if act == Act.Run else status.node_uid  # an action goes on while its node registers anew
             operation = f"{act}/{self.index}/{sum(step.attempt for step in status.steps)}/{node}"
@@ -283,9 +287,10 @@ class _Rules:
         if stopped and status.phase in ("Pending", "Draining"):
             status = replace(outcomes.requeued(self.spec, status), phase="Pending")
             return self._let_go(status) or self._wait(Code.Suspended, self._suspension(), status)
-        if status.phase == "Pending" and status.next_retry and self.now < status.next_retry:
-            waiting = f"attempt {status.attempts + 1} at {timestamp(status.next_retry)}, after: {status.failure}"
-            return self._let_go(status) or self._wait(Code.BackingOff, waiting, until=status.next_retry)
+        retry = status.next_retry if status.phase == "Pending" else None
+        if retry and self.now < retry and self.item.annotations.get(SKIP_BACKOFF) != retry.isoformat():
+            waiting = f"attempt {status.attempts + 1} at {timestamp(retry)}, after: {status.failure}"
+            return self._let_go(status) or self._wait(Code.BackingOff, waiting, until=retry)
         if slot and admitted and not status.admitted_at and slot.attempts != status.attempts:
             return self._let_go(status)  # the back-off ended before the node was released
         if slot is None and self.holder:  # nothing accounts for this cordon
@@ -323,10 +328,38 @@ class _Rules:
             return None
         if wait and wait.code == Code.Error:
             return outcomes.attempt_failed(self.item, status, "CordonFailed", wait.message, self.now)
+        return self._queue(status)
+
+    def _queue(self, status: Status) -> LifecycleDecision:
+        wait = self.observed.queue_wait
         status = replace(status, phase="Pending", expected_start=wait and wait.until)
         return self._do(
             Act.Queue, wait.code if wait else Code.Starting, wait.message if wait else "its admission", status
         )
+
+    def _hold_for_roll(self) -> LifecycleDecision:
+        """The roll does the work. If it stops, the slot lapses unless the work has begun, and then counts as failed."""
+        status, roll, stopped = self.status, self.item.roll, self.observed.roll_has_stopped
+        admitted = self.slot is not None and self.slot.admitted
+        state = state_of(node) if (node := self.observed.node) and roll_of(node) == roll else None
+        has_begun = bool(admitted or status.admitted_at) and (self.node_gone or bool(state and state.is_begun))
+        if (state and state.is_done) or (stopped and not has_begun):
+            return self._do(Act.Expire, Code.Releasing, "its deletion")
+        if admitted:
+            status = replace(
+                status, admitted_at=status.admitted_at or self.now, started_at=status.started_at or self.now
+            )
+            if not stopped:
+                status = replace(outcomes.without_failure(status), phase="Working")
+                return self._wait(Code.Held, f"roll {roll} to finish with the node", status)
+            if status.phase != "Failed":
+                status = self._fail(status, "RollStopped", f"roll {roll} has stopped with node {self.name} unfinished")
+            return self._wait(Code.Failed, f"roll {roll} to be run again, or to be given up with --abandon", status)
+        if status.admitted_at:
+            return self._wait(Code.LedgerBehind, "the ledger to be reconciled with the nodes")
+        if self.node is None:
+            return self._wait(Code.NodeNotFound, f"node {self.name} does not exist")
+        return self._wait(Code.Suspended, "spec.suspend to be lifted") if self.spec.suspend else self._queue(status)
 
     def _needs_drain(self) -> bool:
         spec, status = self.spec, self.status
@@ -334,7 +367,7 @@ class _Rules:
             wanted = step_at(spec, status, self.index).needs_drain
         else:  # a drain that was done once is kept up to date while the node is held
             wanted = not spec.steps or (spec.after_steps == "Hold" and bool(status.drained))
-        return wanted and spec.drain.enabled and not self.node_gone and not is_drained(spec, status)
+        return wanted and spec.drain.enabled and not self.node_gone and not is_drained(self.item, status)
 
     def _work(self) -> LifecycleDecision | Status:
         spec, status = self.spec, self.status

@@ -1,6 +1,6 @@
 """Removes what has no owner any more: cordons of Maintenances that are gone, and abandoned surges."""
 
-from vacate.api.keys import SURGED
+from vacate.api.keys import MAINTENANCE_HOLDER, SURGED
 from vacate.api.maintenance import node_name_of
 from vacate.drain.events import Reporter
 from vacate.drain.surge import undo_surges
@@ -9,7 +9,7 @@ from vacate.kube.objects import Node, node_of
 from vacate.kube.workqueue import WorkQueue
 from vacate.maintenance.admission.manager import Admission
 from vacate.maintenance.cache import Cache
-from vacate.maintenance.holder import HOLDER_PREFIX, holder_name
+from vacate.maintenance.holder import holder_name
 from vacate.maintenance.lifecycle.cordons import release_node
 from vacate.nodes.record import holders
 
@@ -32,7 +32,7 @@ class GarbageCollector:
 
     def _orphans(self, node: Node) -> list[str]:
         """Holders that stand for no Maintenance: a deposed leader's cordon that landed late, or a lost ledger."""
-        named = [holder.name for holder in holders(node) if holder.name.startswith(HOLDER_PREFIX)]
+        named = [holder.name for holder in holders(node) if holder.name.startswith(MAINTENANCE_HOLDER)]
         if not named:
             return []
         known = {holder_name(item.name, item.uid) for item in self._cache.maintenances.by(node_name_of, node.name)}

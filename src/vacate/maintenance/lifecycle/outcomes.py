@@ -113,7 +113,7 @@ def drain_ended(item: Maintenance, status: Status, result: Result, now: datetime
     status = replace(status, pods_evicted=status.pods_evicted + result.pods_evicted)
     if result.error:
         return attempt_failed(item, status, "DrainFailed", result.error, now)
-    return replace(without_failure(status), drained=digest(item.spec.drain))
+    return replace(without_failure(status), drained=digest(item))
 
 
 def prepared(

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
-from typing import Any
+from functools import partial
+from typing import Any, assert_never
 
 from msgspec.structs import replace
 
@@ -25,6 +26,7 @@ from vacate.maintenance.lifecycle.cordons import cordon, release_node
 from vacate.maintenance.lifecycle.decide import Act, LifecycleDecision, Observed, decide
 from vacate.maintenance.lifecycle.drains import Attempt, config_of
 from vacate.maintenance.lifecycle.outcomes import Result
+from vacate.maintenance.lifecycle.roll_liveness import RollLiveness
 from vacate.maintenance.lifecycle.status import IN_PROGRESS, LONGEST_MESSAGE, Status, has_started
 from vacate.maintenance.lifecycle.steps import Steps
 from vacate.maintenance.validation import problem_with
@@ -33,8 +35,10 @@ from vacate.waits import Code, Wait
 
 log = logging.getLogger("vacate.maintenance")
 QUEUE = "maintenance"
+_Work = Callable[[], Coroutine[Any, Any, Any]]
 _LONG_ACTS = (Act.Drain, Act.Prepare, Act.Run, Act.AwaitReboot, Act.Check, Act.AwaitNode)
 _PROGRESS_SECONDS = 0.5  # a drain's reason changes many times a second, and the status follows more slowly
+_ROLL_SECONDS = 1.0  # between two looks at whether a roll is alive
 _SLOW_SECONDS = 2.0  # a write that takes longer shows in the status
 
 
@@ -51,7 +55,7 @@ class Reconciler:
         self._uncordoned = False
         self._progress = self._latest = ""
         self._progress_timer: asyncio.TimerHandle | None = None
-        self._pruned: tuple[Status, Status] | None = None  # as stored by an older CRD, and as written
+        self._roll: RollLiveness | None = None
         self.finished = False
 
     def join_queue(self, item: Maintenance) -> None:
@@ -69,13 +73,12 @@ class Reconciler:
         if item.unreadable:
             await self._unreadable(item)
             return None
-        if self._pruned and item.status == self._pruned[0]:
-            item = replace(item, status=self._pruned[1])
         if self._task and self._task.done():
             self._result, self._task = self._task.result(), None
         node = self._cache.nodes.get(item.spec.node_name)
         decision = decide(self._observe(item, node))
-        if _gives_up(item.status, decision.status):  # read from the API server: the cache may not show our own cordon
+        if _gives_up(item.status, decision.status) or (item.roll and decision.act is Act.Expire):
+            # Read from the API server: the cache may not show the cordon yet.
             node = await self._cache.client.find(NODES, item.spec.node_name)
             decision = decide(self._observe(item, node))
         if decision.act == Act.Queue:
@@ -91,12 +94,14 @@ class Reconciler:
         self._result = None
         if decision.act != Act.Prepare and not (in_step and decision.status.phase == "Working"):
             await self._steps.unlock()
-        if decision.act in _LONG_ACTS:
-            self._start(item, node, decision)
-        elif decision.act in (Act.Wait, Act.Queue):
-            self._clear_progress()
+        if work := self._work(item, node, decision):
+            if decision.act not in _LONG_ACTS:
+                return await self._act(item, node, decision, work)
+            self._start(item, decision, work)
         else:
-            return await self._act(item, node, decision)
+            self._clear_progress()
+        if item.roll:
+            return _ROLL_SECONDS
         return max(0.001, (decision.until - utcnow()).total_seconds()) if decision.until else None
 
     def show_error(self, error: Exception | None) -> None:
@@ -118,6 +123,8 @@ class Reconciler:
         slot = admission.slots.get(item.uid)
         # A step may relabel its node, which must not cut it short. Each action checks again as it starts.
         problem = problem_with(spec, None if has_started(item.status) else node, cache.settings)
+        if item.roll:
+            self._roll = self._roll or RollLiveness(cache.nodes)
         observed = Observed(
             item=item,
             node=node,
@@ -128,6 +135,7 @@ class Reconciler:
             progress=self._progress,
             result=self._result,
             expire_after=cache.settings.expire_after,
+            roll_has_stopped=bool(self._roll and self._roll.has_stopped(item.roll)),
         )
         if not slot:
             return observed
@@ -163,31 +171,47 @@ class Reconciler:
         if result:
             self._result = self._steps.started = None
             self._clear_progress()
-        stored = maintenances.get(self._name)
-        self._pruned = (stored.status, status) if stored and not stored.status.observed_generation else None
         return True
 
-    def _start(self, item: Maintenance, node: Node | None, decision: LifecycleDecision) -> None:
+    def _work(self, item: Maintenance, node: Node | None, decision: LifecycleDecision) -> _Work | None:
+        cache, steps = self._cache, self._steps
+        match decision.act:
+            case Act.Wait | Act.Queue:
+                return None
+            case Act.Cordon:
+                return None if node is None else partial(self._cordon, item, node)
+            case Act.AddFinalizer | Act.RemoveFinalizer:
+                return partial(self._set_finalizer, item, present=decision.act is Act.AddFinalizer)
+            case Act.Drain:
+                return None if node is None else (lambda: Attempt(cache, self._engine, item, self._show).run(node))
+            case Act.Prepare:
+                return partial(steps.prepare, item, decision.step)
+            case Act.Run:
+                return partial(steps.run, item, decision.step)
+            case Act.AwaitReboot:
+                return partial(steps.await_reboot, item)
+            case Act.Check:
+                return partial(steps.check, item, decision.step)
+            case Act.AwaitNode:
+                return partial(steps.await_node, item)
+            case Act.Uncordon:
+                return partial(self._uncordon, item.spec.node_name)
+            case Act.Requeue:
+                return partial(self._admission.free, self._uid, keep_cordon=True)
+            case Act.FreeSlot:
+                return self._free_slot
+            case Act.Expire:
+                return partial(cache.client.delete, MAINTENANCES, item.name, uid=item.uid)
+        assert_never(decision.act)
+
+    def _start(self, item: Maintenance, decision: LifecycleDecision, work: _Work) -> None:
         if not self._task:
             self._clear_progress()
             self._operation, self._steps.started = decision.operation, None
-            act = _result_of(decision.operation, self._long_act(item, node, decision))
-            self._task = asyncio.create_task(act, name=f"{decision.act} for {item.name}")
+            self._task = asyncio.create_task(
+                _result_of(decision.operation, work), name=f"{decision.act} for {item.name}"
+            )
             self._task.add_done_callback(lambda _: self._enqueue())
-
-    async def _long_act(self, item: Maintenance, node: Node | None, decision: LifecycleDecision) -> Result:
-        match decision.act:
-            case Act.Drain if node:
-                return await Attempt(self._cache, self._engine, item, self._show).run(node)
-            case Act.Prepare:
-                return await self._steps.prepare(item, decision.step)
-            case Act.Run:
-                return await self._steps.run(item, decision.step)
-            case Act.AwaitReboot:
-                return await self._steps.await_reboot(item)
-            case Act.Check:
-                return await self._steps.check(item, decision.step)
-        return await self._steps.await_node(item)
 
     async def _stop_task(self) -> None:
         if self._task:
@@ -195,9 +219,11 @@ class Reconciler:
         self._task = self._steps.started = None
         self._clear_progress()
 
-    async def _act(self, item: Maintenance, node: Node | None, decision: LifecycleDecision) -> float | None:
+    async def _act(
+        self, item: Maintenance, node: Node | None, decision: LifecycleDecision, work: _Work
+    ) -> float | None:
         """Do one write. If taking the node fails, that is a failed attempt; other errors are the work queue's."""
-        writing = asyncio.create_task(self._short_act(item, node, decision), name=f"{decision.act} for {item.name}")
+        writing = asyncio.create_task(work(), name=f"{decision.act} for {item.name}")
         try:
             if not (await asyncio.wait([writing], timeout=_SLOW_SECONDS))[0]:
                 self._progress = f"the API server to answer a write ({decision.act}); a webhook may be slow"
@@ -214,22 +240,9 @@ class Reconciler:
         self._clear_progress()
         return None if decision.act in (Act.RemoveFinalizer, Act.Expire) else 0
 
-    async def _short_act(self, item: Maintenance, node: Node | None, decision: LifecycleDecision) -> None:
-        cache = self._cache
-        match decision.act:
-            case Act.Cordon if node:
-                self._uncordoned = False
-                await cordon(cache, item, node)
-            case Act.Uncordon:
-                await self._uncordon(item.spec.node_name)
-            case Act.Requeue:
-                await self._admission.free(self._uid, keep_cordon=True)
-            case Act.FreeSlot:
-                await self._free_slot()
-            case Act.AddFinalizer | Act.RemoveFinalizer:
-                await self._set_finalizer(item, present=decision.act == Act.AddFinalizer)
-            case Act.Expire:
-                await cache.client.delete(MAINTENANCES, item.name, uid=item.uid)
+    async def _cordon(self, item: Maintenance, node: Node) -> None:
+        self._uncordoned = False
+        await cordon(self._cache, item, node)
 
     async def _uncordon(self, node: str) -> None:
         await release_node(self._cache, node, holder_name(self._name, self._uid), f"Maintenance {self._name}")
@@ -291,10 +304,10 @@ class Reconciler:
         self._progress_timer, self._progress, self._latest = None, "", ""
 
 
-async def _result_of(operation: str, act: Coroutine[Any, Any, Result]) -> Result:
+async def _result_of(operation: str, work: _Work) -> Result:
     """Whatever a long act raises is its failure, so that it is counted, shown and not repeated without end."""
     try:
-        result = await act
+        result: Result = await work()
     except Exception as error:
         ERRORS.labels(QUEUE).inc()
         if not isinstance(error, VacateError):

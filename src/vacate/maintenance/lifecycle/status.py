@@ -85,8 +85,8 @@ def without_node(status: Status) -> Status:
     return replace(without_cordon(status), admitted_at=None)
 
 
-def is_drained(spec: Work, status: Status) -> bool:
-    return bool(status.cordoned_at and status.drained) and status.drained == digest(spec.drain)
+def is_drained(item: Maintenance, status: Status) -> bool:
+    return bool(status.cordoned_at and status.drained) and status.drained == digest(item)
 
 
 def with_conditions(item: Maintenance, status: Status, code: Code, now: datetime, *, stalled: bool = False) -> Status:
@@ -99,7 +99,7 @@ def with_conditions(item: Maintenance, status: Status, code: Code, now: datetime
     if stored.phase == "Succeeded" and stored.conditions:  # a later edit is never carried out, so is not acknowledged
         generation = stored.conditions[0].observed_generation
     admitted = "Admitted" if status.admitted_at else code if phase == "Pending" else "Released"
-    drained, failed = is_drained(item.spec, status), phase == "Failed"
+    drained, failed = is_drained(item, status), phase == "Failed"
     stalled = stalled or failed
     ready = phase in _RESTING and not stalled and code != "WaitingForRemoval"
     failure = (status.failure_reason, status.failure) if failed else (phase, "")

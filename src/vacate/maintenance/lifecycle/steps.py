@@ -203,7 +203,7 @@ class Steps:
         """Ask the API server: a stored status or a stale cache here could reboot a full node."""
         if not (node.uid and step_at(item.spec, item.status, index).needs_drain and item.spec.drain.enabled):
             return None
-        if is_drained(item.spec, item.status):
+        if is_drained(item, item.status):
             check = await check_drained(self._cache.client, node.name, holder_of(item), config_of(self._cache, item))
             if check.drained:
                 return None

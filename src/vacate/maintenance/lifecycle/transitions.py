@@ -19,6 +19,9 @@ class Transition(msgspec.Struct, frozen=True):
 def transitions(old: Maintenance | None, new: Maintenance | None) -> list[Transition]:
     if old is None or old.unreadable or (new and new.unreadable):
         return []  # only the controller writes a status, so a new object has none
+    if old.roll:  # the roll tells of its own progress, but cannot tell that it has died
+        changes = _changes(old.status, new.status, f"Maintenance {new.name}") if new else ()
+        return [change for change in changes if change.warning]
     if new is None:
         unfinished = old.status.phase not in ("Succeeded", "Failed")
         return [Transition("MaintenanceReleased", f"Maintenance {old.name} was deleted")] if unfinished else []

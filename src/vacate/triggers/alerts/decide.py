@@ -1,23 +1,16 @@
 """What a node's alerts change about its Maintenance. Pure."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Literal
-
-import msgspec
+from typing import Any
 
 from vacate.api.keys import EXPIRES, FIRING, RELEASE
 from vacate.api.maintenance import Maintenance
 from vacate.kube.objects import Node
 from vacate.triggers.alerts.payload import Alert
+from vacate.triggers.decision import Decision
 from vacate.triggers.requests import has_lost_node, has_unfinished_steps, is_finished
 
 _REMEMBERED = 64
-
-
-class Change(msgspec.Struct, frozen=True):
-    # wait: the last Maintenance must first finish going
-    action: Literal["none", "create", "replace", "update", "withdraw", "wait"]
-    firing: dict[str, str] = {}  # episodes by identity
 
 
 def firing_of(maintenance: Maintenance) -> dict[str, str]:
@@ -62,8 +55,10 @@ def is_released(maintenance: Maintenance, firing: Collection[str]) -> bool:
     return wanted and not maintenance.terminating and not has_unfinished_steps(maintenance)
 
 
-def decide(alerts: Sequence[Alert], node: Node, maintenance: Maintenance | None, answered: Collection[str]) -> Change:
-    """`answered` has the episodes that were acted on before. A repeat of one is no news."""
+def decide(
+    alerts: Sequence[Alert], node: Node, maintenance: Maintenance | None, answered: Collection[str], *, release: bool
+) -> Decision | None:
+    """None while the last Maintenance has yet to go. A repeat of an episode that was `answered` is no news."""
     known = firing_of(maintenance) if maintenance and maintenance.status.node_uid in ("", node.uid) else {}
     firing, news = dict(known), {}
     for alert in alerts:
@@ -73,15 +68,21 @@ def decide(alerts: Sequence[Alert], node: Node, maintenance: Maintenance | None,
         elif not _began_after(firing.get(alert.identity, ""), alert):
             firing.pop(alert.identity, None)
             news.pop(alert.identity, None)
-    if maintenance is None:
-        return Change("create", news) if news else Change("none")
-    if maintenance.terminating:
-        return Change("wait" if news else "none")
-    if news and is_over(maintenance, node):
-        return Change("replace", news)
+
+    def storing(stored: dict[str, str], **fields: Any) -> Decision:
+        return Decision(answered=lambda before: still_answered(before, alerts, stored), **fields)
+
+    if news and maintenance and maintenance.terminating:
+        return None
+    if news and (maintenance is None or is_over(maintenance, node)):
+        cause = "; ".join(sorted({alert.cause for alert in alerts if alert.identity in news}))
+        annotations = annotations_for(news, None, alerts) | {RELEASE: "true" if release else None}
+        return storing(news, request=cause, withdraw="it is over" if maintenance else "", annotations=annotations)
+    if maintenance is None or maintenance.terminating:
+        return storing({})
     if is_released(maintenance, firing):
-        return Change("withdraw")
-    return Change("none" if firing == known else "update", firing)
+        return storing({}, withdraw="its alerts are resolved")
+    return storing(firing, annotations=annotations_for(firing, maintenance, alerts))
 
 
 def still_answered(answered: Sequence[str], alerts: Sequence[Alert], firing: Mapping[str, str]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from vacate.api.keys import RELEASE
+from vacate.api.keys import FIRING
 from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.api.rule import MaintenanceRule
 from vacate.api.triggers import AlertTrigger
@@ -16,15 +16,14 @@ from vacate.errors import VacateError
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node
 from vacate.kube.selectors import is_dns_name
-from vacate.kube.writes import patch_if_unchanged
 from vacate.tasks import gather
 from vacate.text import name_some
 from vacate.triggers import memory
 from vacate.triggers.alerts.clusters import Cluster
-from vacate.triggers.alerts.decide import Change, annotations_for, decide, firing_of, still_answered
+from vacate.triggers.alerts.decide import decide, firing_of
 from vacate.triggers.alerts.naming import NodeIndex, host_of
 from vacate.triggers.alerts.payload import Alert
-from vacate.triggers.requester import Requester, delete, remember
+from vacate.triggers.requester import Requester
 from vacate.triggers.requests import over_max_nodes
 
 _FEW_NODES = 16  # up to here, getting each by name is cheaper than listing a large cluster
@@ -48,7 +47,7 @@ class Store:
     def __init__(self, cluster: Cluster, rule: MaintenanceRule, trigger: AlertTrigger) -> None:
         self._cluster, self._client, self._rule, self._trigger = cluster, cluster.client, rule, trigger
         self._requester = Requester(cluster.client, rule, cluster.recorder, remote=cluster.remote)
-        self._name = self._requester.name_for
+        self._name, self._selects = self._requester.name_for, self._requester.selects
         self._all: NodeIndex | None = None
 
     async def take(self, alerts: Sequence[Alert]) -> list[Outcome]:
@@ -70,9 +69,6 @@ class Store:
             outcomes[nodes[0].name] if len(nodes) == 1 else self._unknown(alert, value, nodes)
             for alert, value, nodes in zip(alerts, values, found, strict=True)
         ]
-
-    def _selects(self, node: Node) -> bool:
-        return self._rule.spec.node_selector.matches(node.labels)
 
     async def _index(self, values: set[str]) -> NodeIndex:
         """The nodes are read afresh. A recent list only says which names to read, or that a value fits no node."""
@@ -125,59 +121,21 @@ class Store:
     async def _settle(self, node: Node, alerts: list[Alert], maintenance: Maintenance | None, too_many: str) -> Outcome:
         """If another replica, or the leader, wrote first: read again and decide again."""
         why, key = "it kept changing", self._requester.memory_key
+        release = self._trigger.when_resolved == "Release"
         try:
             for attempt in range(_TRIES):
-                change = decide(alerts, node, maintenance, memory.answered(node, key))
-                if change.action == "wait":
+                decision = decide(alerts, node, maintenance, memory.answered(node, key), release=release)
+                if decision is None:
                     why = "the last one is still being released"
                     await asyncio.sleep(backoff_seconds(attempt + 1, longest=0.5))
-                elif outcome := await self._apply(change, node, alerts, maintenance, too_many):
-                    return outcome
+                elif applied := await self._requester.apply(node.name, node, maintenance, decision, too_many):
+                    stored = maintenance.annotations.get(FIRING) if maintenance else None
+                    is_news = decision.annotations.get(FIRING, stored) != stored and not self._rule.spec.dry_run
+                    recorded = applied.outcome == "Unchanged" and is_news
+                    return Outcome("Recorded" if recorded else applied.outcome, node.name, applied.message)
                 maintenance = await self._client.find(MAINTENANCES, self._name(node.name))
                 if maintenance:
                     self._requester.require_own(maintenance)
         except VacateError as error:
             why = str(error)
         return Outcome("NotStored", node.name, f"cannot store Maintenance {self._name(node.name)}: {why}")
-
-    async def _apply(
-        self, change: Change, node: Node, alerts: list[Alert], maintenance: Maintenance | None, too_many: str
-    ) -> Outcome | None:
-        """None if the Maintenance is no longer as it was read."""
-        requester, name = self._requester, node.name
-        cause = "; ".join(sorted({alert.cause for alert in alerts if alert.identity in change.firing}))
-        if change.action in ("create", "replace"):
-            if not self._selects(node):
-                return Outcome("NotSelected", name)
-            if too_many:
-                return Outcome("TooManyNodes", name, too_many)
-            if self._rule.spec.dry_run:
-                return Outcome("DryRun", name, requester.announce("DryRun", name, cause))
-        outcome = Outcome("Unchanged", name)
-        if self._rule.spec.dry_run:
-            return outcome
-
-        if maintenance and change.action in ("withdraw", "replace") and not await delete(self._client, maintenance):
-            return None
-        if change.action == "withdraw":
-            outcome = Outcome("Withdrawn", name, requester.announce("Withdrawn", name, "its alerts are resolved"))
-        elif change.action in ("create", "replace"):
-            recorded = annotations_for(change.firing, None, alerts)
-            annotations = {key: value for key, value in recorded.items() if value is not None}
-            annotations |= {RELEASE: "true"} if self._trigger.when_resolved == "Release" else {}
-            _, created = await requester.create(name, cause, annotations=annotations)
-            if not created:
-                return None
-            outcome = Outcome("Requested", name, requester.announce("Requested", name, cause))
-        elif maintenance and not maintenance.terminating:
-            recorded = annotations_for(change.firing, maintenance, alerts)
-            if any(maintenance.annotations.get(key) != value for key, value in recorded.items()):
-                patch = {"metadata": {"annotations": recorded}}
-                if not await patch_if_unchanged(self._client, MAINTENANCES, maintenance, patch):
-                    return None
-            outcome = Outcome("Recorded", name) if change.action == "update" else outcome
-        # After the Maintenance is stored, never before: what is remembered is not asked for again.
-        await remember(
-            self._client, node, requester.memory_key, lambda known: still_answered(known, alerts, change.firing)
-        )
-        return outcome

@@ -4,8 +4,9 @@ from collections.abc import Collection
 
 import msgspec
 
+from vacate.admission.halts import Standing, stage_of
 from vacate.api.triggers import DaemonSetUpdateTrigger
-from vacate.clock import monotonic
+from vacate.clock import monotonic, utcnow
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import DAEMON_SETS
 from vacate.kube.objects import Node, Object, Pod, Slim, Strategy, node_of
@@ -18,7 +19,7 @@ from vacate.triggers.daemon_set_update.decide import (
     answered_annotations,
     daemon_set_in,
     decide,
-    halts,
+    halting,
     keys_for,
     problem,
     rule_problem,
@@ -43,7 +44,8 @@ class DaemonSetUpdateController(Controller[DaemonSetUpdateTrigger]):
         context.require(rule_problem(spec, self.template))
         self._owners: dict[str, str] = {}  # the DaemonSets' names, by UID
         self._targets: dict[str, Target] = {}  # by name, for those that can be rolled out
-        self._halting: set[str] = set()
+        self._halting: dict[str, Standing] = {}
+        self._halted = False
         self._label, self._conflict, self._paused = keys_for(spec.driver).state, LabelConflict(), False
         self._labelled: set[str] = set()  # the nodes that should have the state label
         daemon_sets = Informer(
@@ -102,10 +104,12 @@ class DaemonSetUpdateController(Controller[DaemonSetUpdateTrigger]):
             self.context.enqueue_all()
 
     def observe(self, names: Collection[str]) -> None:
-        before = bool(self._halting)
-        self._halting.difference_update(names)
-        self._halting.update(name for name in names if (item := self.context.maintenance(name)) and halts(item))
-        if before != bool(self._halting):
+        for name in names:
+            self._halting.pop(name, None)
+            if (item := self.context.maintenance(name)) and (standing := halting(item)):
+                self._halting[name] = standing
+        before, self._halted = self._halted, bool(stage_of(self._halting, utcnow()).halted)
+        if before != self._halted:
             self.context.enqueue(*(item.spec.node_name for item in self.context.maintenances()))
 
     async def reconcile(self, name: str) -> None:
@@ -124,7 +128,7 @@ class DaemonSetUpdateController(Controller[DaemonSetUpdateTrigger]):
             pod=pod,
             maintenance=item,
             selected=context.selects(node),
-            halted=bool(self._halting - {name}),
+            halted=self._halted,
             neighbours=pods,
         )
         context.node_problem(name, *problem(case.maintenance))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from vacate.admission.halts import Standing, failed_updates, standing_of
 from vacate.api.keys import REQUESTED, RESUMED
 from vacate.api.maintenance import RESTART_DAEMON_SET_POD, DaemonSetRef, DrainSpec, Maintenance, Step, Work
 from vacate.api.triggers import DaemonSetUpdateTrigger
@@ -122,14 +123,9 @@ def driver_failed(maintenance: Maintenance) -> bool:
     return status.phase == "Failed" and bool(status.steps) and status.steps[0].state == "Failed"
 
 
-def halts(maintenance: Maintenance) -> bool:
-    """A node whose driver did not come up stops the others, until it has come up there."""
-    status = maintenance.status
-    if maintenance.terminating or status.phase in ("Restoring", "Drained", "Succeeded"):
-        return False
-    if status.phase == "Failed":
-        return driver_failed(maintenance) or status.failure_reason == "NotBack"
-    return RESUMED in maintenance.annotations
+def halting(maintenance: Maintenance) -> Standing | None:
+    """A node whose driver did not come up stops the rule's others, in every pool, until it has come up there."""
+    return next((standing_of(maintenance, update) for update in failed_updates(maintenance) if update.daemon_set), None)
 
 
 def decide(case: Case) -> Decision:
@@ -187,9 +183,9 @@ def problem(maintenance: Maintenance | None) -> tuple[str, str]:
     if driver_failed(maintenance):
         return "Halted", f"the driver did not come up on {name}: {status.failure}. Correct the DaemonSet to resume"
     if status.phase == "Failed":
-        reason = "Halted" if halts(maintenance) else "NodeStuck"
+        reason = "Halted" if halting(maintenance) else "NodeStuck"
         return reason, f"{name}: {status.failure}. Run `vacate retry {maintenance.name}`"
-    if halts(maintenance):
+    if halting(maintenance):
         return "Halted", f"the corrected driver has yet to come up on {name}"
     return "NodeStuck", f"{name}: {status.invalid.message}" if status.invalid else ""
 

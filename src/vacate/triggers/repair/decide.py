@@ -4,10 +4,10 @@ import ipaddress
 from collections.abc import Sequence
 
 from vacate.api.maintenance import Maintenance, Until, Work
+from vacate.api.requests import RULE_DISABLED
 from vacate.api.rule import MaintenanceRule, rule_problem
 from vacate.errors import ConfigError
 from vacate.kube.objects import Node
-from vacate.maintenance.requests import RULE_DISABLED
 from vacate.text import name_some
 from vacate.triggers.requests import has_started_steps
 

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 
-from vacate.api.keys import BEFORE_DRAIN, DRAINER, MACHINE_POOL, REQUEST
+from vacate.admission.pools import Pool
+from vacate.api.keys import BEFORE_DRAIN, DRAIN_AGAIN, DRAINER, MACHINE_POOL, REQUEST
 from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.api.rule import maintenance_name
 from vacate.api.triggers import SriovTrigger
@@ -12,10 +13,9 @@ from vacate.errors import NotFoundError, VacateError
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES, Kind
 from vacate.kube.objects import Node, Object
-from vacate.kube.writes import patch_if_unchanged, update
+from vacate.kube.writes import patch_if_unchanged
 from vacate.maintenance.holder import holder_of
 from vacate.maintenance.lifecycle.drains import config_of
-from vacate.maintenance.pools import Pool
 from vacate.text import name_some, printable
 from vacate.triggers.context import Controller
 from vacate.triggers.decision import Decision
@@ -177,15 +177,9 @@ class SriovController(Controller[SriovTrigger]):
         check = await check_drained(client, name, holder_of(item), config_of(self.cache, item))
         if check.code == "PodsRemain":  # they have arrived since the drain; this has the node drained again
             self._record(case.state, check.message, True)
-            again = [{"op": "remove", "path": "/status/drained"}]
-            await update(
-                client,
-                MAINTENANCES,
-                item,
-                lambda now: again if now.status.drained else None,
-                informer=self.cache.maintenances,
-                subresource="status",
-            )
+            patch = {"metadata": {"annotations": {DRAIN_AGAIN: item.status.drained}}}
+            if item.status.drained not in ("", item.annotations.get(DRAIN_AGAIN)):
+                await patch_if_unchanged(client, MAINTENANCES, item, patch, self.cache.maintenances)
         return check.drained and check.node is not None and check.node.annotations.get(STATE) == case.request
 
     async def _annotate(self, state: Object, annotations: Mapping[str, str | None]) -> bool:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 import msgspec
 
+from vacate.admission.pools import Pool
 from vacate.kube.kinds import Kind
 from vacate.kube.objects import Meta, Object, Slim
 from vacate.kube.selectors import Selector, selector_problem
-from vacate.maintenance.pools import Pool
 
 _PERCENTAGE = re.compile(r"0*(100|[1-9][0-9]?)%")
 

@@ -5,14 +5,16 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
+from vacate.admission.decide import admit
+from vacate.admission.halts import Update
+from vacate.admission.index import PoolIndex
+from vacate.admission.order import MOST_PASSES
+from vacate.admission.pools import CONTROL_PLANE, Pool, closed_until, read_pool
+from vacate.admission.states import PoolHistory, PoolState, Request
 from vacate.api.keys import HELD_BY
 from vacate.api.pool import POOLS, Freeze, MaintenancePool, PoolSpec, Window
 from vacate.kube.objects import Condition, Meta, Node, NodeMeta, NodeSpec, NodeStatus, Taint
 from vacate.kube.selectors import Selector
-from vacate.maintenance.admission.decide import MOST_PASSES, PoolState, Request, admit
-from vacate.maintenance.admission.halts import Update
-from vacate.maintenance.admission.pool_index import PoolIndex
-from vacate.maintenance.pools import CONTROL_PLANE, Pool, closed_until, read_pool
 from vacate.waits import Wait
 
 NOW = datetime(2030, 1, 7, 12, tzinfo=UTC)  # a Monday
@@ -20,11 +22,22 @@ SECOND, MINUTE = timedelta(seconds=1), timedelta(minutes=1)
 
 
 def pool(limit=2, *, name="p", size=10, settings=None, **state):
-    return PoolState(pool=Pool(name=name, max_unavailable=limit, **(settings or {})), size=size, **state)
+    history = PoolHistory(*(state.pop(key, None) for key in ("last_start", "last_return", "last_zone")))
+    return PoolState(
+        history=history, pool=Pool(name=name, max_unavailable=limit, **(settings or {})), size=size, **state
+    )
 
 
 def request(node="n", state="schedulable", pools=("p",), **fields):
     return Request(node, node, state, pools, **fields)
+
+
+def quorum(**state):
+    return pool(1, name=CONTROL_PLANE.name, **state)
+
+
+def member(state):
+    return request(state=state, pools=(CONTROL_PLANE.name,))
 
 
 def decide(requests, *pools, **options):
@@ -67,7 +80,7 @@ CASES = {
     "held already, but outside the windows": (pool(settings=CLOSED), ON_HELD, "OutsideWindow"),
     "held already, but gated": (pool(settings=GATED), ON_HELD, "Gate"),
     "held already, but halted": (pool(halted=HALTED), request(state="held", updates=(PATCH,)), "Halted"),
-    "held exclusively": (pool(), request(state="held", excluded_by="m"), "Exclusive"),
+    "held exclusively": (pool(), request(state="held", blocked=Wait("Exclusive", "")), "Exclusive"),
     "halted rather than full": (pool(0, halted=HALTED), request(updates=(PATCH,)), "Halted"),
     "another version is halted": (pool(halted=HALTED), request(updates=(Update("patch", "3"),)), None),
     "only the reserve is left": (pool(settings=RESERVE, held={"a"}), request(), "Reserved"),
@@ -92,15 +105,20 @@ CASES = {
     "1% may round to none": (pool("1%", settings={"least": 0}), request(), "PoolFull"),
     "paused with free slots": (pool(settings={"paused": True}), request(), "Paused"),
     "unreadable": (pool(settings={"problem": "bad"}), request(), "PoolInvalid"),
-    "same zone": (pool(settings=ZONED, held={"a"}, domains={"x"}), request(labels={"zone": "x"}), None),
-    "other zone": (pool(settings=ZONED, held={"a"}, domains={"x"}), request(labels={"zone": "y"}), "OtherDomain"),
-    "no zone": (pool(settings=ZONED, held={"a"}, domains={"x"}), request(), "OtherDomain"),
+    "same zone": (pool(settings=ZONED, held={"a"}, zones={"x"}), request(labels={"zone": "x"}), None),
+    "other zone": (pool(settings=ZONED, held={"a"}, zones={"x"}), request(labels={"zone": "y"}), "OtherDomain"),
+    "no zone": (pool(settings=ZONED, held={"a"}, zones={"x"}), request(), "OtherDomain"),
     "interval ends now": (pool(settings=SPACED, last_start=NOW - MINUTE), request(), None),
     "interval ends in a second": (pool(settings=SPACED, last_start=NOW - MINUTE + SECOND), request(), "TooSoon"),
     "cooldown ends now": (pool(settings=COOLED, last_return=NOW - MINUTE), request(), None),
     "cooldown ends in a second": (pool(settings=COOLED, last_return=NOW - MINUTE + SECOND), request(), "TooSoon"),
     "gate passed": (pool(settings={"gate": "g"}, gate_passed_for="n"), request(), None),
     "gate passed for another": (pool(settings={"gate": "g"}, gate_passed_for="m"), request(), "Gate"),
+    "a roll is draining a member": (quorum(held={"a"}, draining={"a"}), member("schedulable"), "PoolFull"),
+    "a dead member goes past that": (quorum(held={"a"}, draining={"a"}, not_ready={"n"}), member("notReady"), None),
+    "but not past the roll's command": (quorum(held={"a"}, not_ready={"n"}), member("notReady"), "PoolFull"),
+    "a person has cordoned a member": (quorum(cordoned={"a"}), member("schedulable"), "PoolFull"),
+    "a member is NotReady": (quorum(not_ready={"a"}), member("schedulable"), "ControlPlaneDegraded"),
     "control plane degraded": (
         pool(1, name=CONTROL_PLANE.name, not_ready={"b"}),
         request(state="unavailable", pools=(CONTROL_PLANE.name,)),
@@ -165,6 +183,21 @@ def test_among_equal_priorities_a_node_without_a_blocker_goes_first(queue, expec
         "pdbs_allow": lambda r: r.node != "no disruptions",
     }
     assert decide(queue, pool(), **options).admitted.node == expected
+
+
+X, Y = ({"labels": {"zone": zone}} for zone in "xy")
+ZONES = {
+    "the zone that was begun is finished": ([request("y", **Y), request("x", **X)], "x"),
+    "then the next begins": ([request("y", **Y)], "y"),
+    "a higher priority does not wait for it": ([request("y", priority=1, **Y), request("x", **X)], "y"),
+    "nor does a Repair": ([request("y", is_repair=True, **Y), request("x", **X)], "y"),
+    "nor anyone for a node that cannot go": ([request("y", **Y), request("x", blocked=Wait("", ""), **X)], "y"),
+}
+
+
+@pytest.mark.parametrize(("queue", "expected"), ZONES.values(), ids=ZONES)
+def test_which_zone_is_next(queue, expected):
+    assert decide(queue, pool(settings=ZONED, last_zone="x")).admitted.node == expected
 
 
 def test_the_emergency_stop_admits_nothing():
@@ -247,7 +280,7 @@ OURS = {"name": "maintenance/m/1234", "taints": [{"key": REMOVAL.key, "effect": 
 def test_a_maintenances_own_cordon_and_taints_are_told_from_others(record, expected):
     held = node("n", {}, cordoned=True, taints=(REMOVAL,), annotations={HELD_BY: json.dumps(record | {"version": 1})})
     index = PoolIndex([], {}, [held])
-    assert (index.cordoned_by_others, index.unhealthy) == (expected, set())
+    assert (index.nodes.cordoned_by_others, index.nodes.unhealthy) == (expected, set())
 
 
 def test_a_pool_that_does_not_decode_stops_every_node():
@@ -320,7 +353,11 @@ def test_random_queues_never_overfill_a_pool_and_leave_nobody_waiting_who_fits(s
         return True
 
     def random_request(name, early):
-        states = {"held": held, "notReady": index.not_ready, "unavailable": index.unhealthy | index.cordoned_by_others}
+        states = {
+            "held": held,
+            "notReady": index.nodes.not_ready,
+            "unavailable": index.nodes.unhealthy | index.nodes.cordoned_by_others,
+        }
         state = next((state for state, names in (states | {"cordonedEarly": early}).items() if name in names), None)
         fields = {"is_repair": dice.random() < 0.3, "updates": (PATCH,) * (dice.random() < 0.3)}
         return request(name, state or "schedulable", index.must_fit(name), **fields)
@@ -338,10 +375,10 @@ def test_random_queues_never_overfill_a_pool_and_leave_nobody_waiting_who_fits(s
             "held": held,
             "failed": failed,
             "in_repair": filter(held.get, held),
-            "cordoned": index.cordoned,
+            "cordoned": index.nodes.cordoned,
             "cordoned_early": early,
-            "not_ready": index.not_ready,
-            "unhealthy": index.unhealthy,
+            "not_ready": index.nodes.not_ready,
+            "unhealthy": index.nodes.unhealthy,
         }
         groups = {field: index.by_pool(names) for field, names in sets.items()}
         states = [

@@ -1,18 +1,58 @@
-"""`keep_one_ready`: whether the last Ready pod of a workload with no PDB has a sibling worth waiting for. Pure."""
+"""Whether a serving pod's workload can spare it now. The drain and the planner's simulation both ask. Pure."""
 
 from collections.abc import Iterable, Sequence
+from enum import auto
+
+import msgspec
 
 from vacate.drain.waits import nomination_wait
 from vacate.drain.workloads import WorkloadId
 from vacate.kube.objects import Node, Pod
 from vacate.text import name_some
-from vacate.waits import Code, Wait
+from vacate.waits import Code, Named, Wait
 
 LONGEST_WAIT_SECONDS = 300.0
 # Two processes share no lock, and each cordons before it evicts. So a pod whose only Ready siblings are on other
 # cordoned nodes first watches whether they are being evicted. The one on the last node by name watches longest.
 FIRST_SECONDS, LAST_SECONDS = 2.0, 10.0
 RESCHEDULE_SECONDS = 12.0  # the scheduler tries a pod again within 10 s of a node's return
+
+
+class PodStep(Named):
+    Evict = auto()  # as far as its PDB allows
+    AwaitTurn = auto()
+    Surge = auto()
+    AwaitReplacement = auto()
+    AwaitSibling = auto()  # for `wait_for_replacements`
+    KeepOneReady = auto()  # the same, for a limited time
+
+
+class PodFacts(msgspec.Struct, kw_only=True, gc=False):
+    may_surge: bool = False
+    surged: bool = False
+    needs_surge: bool = False
+    moves_alone: bool = False  # its siblings wait until it is replaced, since no PDB sets the pace
+    keeps_one_ready: bool = False
+    sibling_is_moving: bool = False
+    has_ready_sibling: bool = False
+    has_sibling_to_count_on: bool = False  # a Ready one that no other process is about to evict
+    expects_sibling: bool = False
+
+    @property
+    def takes_turns(self) -> bool:
+        """A surge that another run began must not queue behind a sibling, which may need the capacity it takes."""
+        return (self.may_surge or self.moves_alone) and not self.surged
+
+
+def next_step(facts: PodFacts) -> PodStep:
+    if facts.sibling_is_moving and facts.takes_turns:
+        return PodStep.AwaitTurn
+    if facts.needs_surge and (facts.surged or facts.may_surge):
+        return PodStep.AwaitReplacement if facts.surged else PodStep.Surge
+    if facts.moves_alone and facts.expects_sibling and not facts.has_ready_sibling:
+        return PodStep.AwaitSibling
+    is_last = facts.keeps_one_ready and not facts.has_sibling_to_count_on
+    return PodStep.KeepOneReady if is_last and (facts.has_ready_sibling or facts.expects_sibling) else PodStep.Evict
 
 
 def longest_wait(timeout: float) -> float:

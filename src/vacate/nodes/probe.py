@@ -1,4 +1,4 @@
-"""Proves that the informers are current before an admission is decided on them.
+"""The write by which the leader proves that its view of the nodes is current, before it decides an admission.
 
 The ledger says which nodes are held, but only the informer says which are NotReady or cordoned by others,
 and a stalled watch looks just like a quiet one. Listing thousands of nodes for each admission is too
@@ -9,12 +9,12 @@ everything before it. What we write is an empty cordon record, which is void and
 import secrets
 
 from vacate.api.keys import HELD_BY
-from vacate.api.pool import POOLS
 from vacate.errors import NotFoundError
+from vacate.kube.client import Client
+from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node
 from vacate.kube.writes import Patch, update
-from vacate.maintenance.cache import Cache
 from vacate.nodes.record import VERSION
 from vacate.tasks import until
 
@@ -40,14 +40,9 @@ def _with_probe(node: Node) -> Patch:
     return {"metadata": {"annotations": {HELD_BY: record}}}
 
 
-async def pools_are_current(cache: Cache) -> bool:
-    listed = {pool.uid: pool.metadata.generation for pool in await cache.client.list(POOLS)}
-    return listed == {pool.uid: pool.metadata.generation for pool in cache.pools.values()}
-
-
-async def nodes_are_current(cache: Cache, node: Node) -> bool:
+async def nodes_are_current(client: Client, nodes: Informer[Node], node: Node) -> bool:
     try:
-        written = await update(cache.client, NODES, node, _with_probe)
+        written = await update(client, NODES, node, _with_probe)
     except NotFoundError:
         return False
-    return bool(await until(lambda: cache.nodes.has_seen(written), cache.nodes, within=TIMEOUT_SECONDS))
+    return bool(await until(lambda: nodes.has_seen(written), nodes, within=TIMEOUT_SECONDS))

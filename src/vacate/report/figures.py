@@ -1,8 +1,7 @@
-"""The report as a value. Its JSON form is public: add keys, and change none."""
+"""What a report holds. Its JSON form is public: add keys, and change none."""
 
-import os
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -70,9 +69,7 @@ class Gap(_Part, frozen=True):
     message: str
 
 
-class Report(_Part, frozen=True):
-    """What happened to the nodes, and to each workload that lost a pod on them. Worst workloads come first."""
-
+class Figures(_Part, frozen=True):
     command: Literal["drain", "roll", "history"]
     outcome: Outcome
     started_at: datetime
@@ -83,13 +80,3 @@ class Report(_Part, frozen=True):
     nodes: tuple[NodeReport, ...] = ()
     workloads: tuple[WorkloadReport, ...] = ()
     not_watched: tuple[Gap, ...] = ()
-
-    def as_dict(self) -> dict[str, Any]:
-        """What the `.json` file holds."""
-        return dict(msgspec.json.decode(msgspec.json.encode(self)))
-
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """Write it as JSON or as a page, by the suffix: `.json` or `.html`."""
-        from vacate.report.file import write_report
-
-        write_report(self, path)

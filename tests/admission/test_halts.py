@@ -1,10 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
+from vacate.admission.halts import Update, failed_updates, haltable_updates
 from vacate.api.maintenance import DaemonSetRef, Maintenance, MaintenanceSpec, MaintenanceStatus, Step, StepStatus
 from vacate.clock import utcnow
 from vacate.kube.objects import Meta
-from vacate.maintenance.admission.halts import Update, failed_updates, haltable_updates
 
 PATCH, REBOOT, TELL = Update("patch", "2"), Update("reboot", "2"), Update("tell", "2")
 DRIVER = DaemonSetRef(namespace="gpu", name="driver")
@@ -35,9 +35,13 @@ FAILURES = {
         [Update("restart-daemonset-pod", "2", DRIVER)],
     ),
     "a failed drain": (item("Done Waiting Waiting", "DrainFailed"), []),
-    "a Repair": (item("Failed", "StepFailed", work_class="Repair"), []),
     "released": (item("Failed", "StepFailed", deleted=utcnow()), []),
-    "being retried": (replace(FAILED, status=replace(FAILED.status, phase="Pending")), []),
+    "being retried": (item("Done Again Waiting", retry="1"), [PATCH, REBOOT]),
+    "retried after a failed drain": (item(retry="1"), []),
+    "its retry has succeeded": (
+        replace(FAILED, status=replace(FAILED.status, phase="Succeeded", observed_retry="1")),
+        [],
+    ),
 }
 
 
@@ -53,6 +57,12 @@ EXEMPTIONS = {
     "retried after a failed step": (item("Again Waiting Waiting", retry="1"), [], [], []),
     "retried after a failed drain": (item(retry="1"), [], [PATCH, REBOOT, TELL], [PATCH]),
     "on the failed node": (item(), [FAILED], [REBOOT, TELL], []),
+    "where a Repair failed": (
+        item(),
+        [item("Failed", "StepFailed", work_class="Repair")],
+        [PATCH, REBOOT, TELL],
+        [PATCH],
+    ),
     "a Repair": (item(work_class="Repair"), [], [], []),
 }
 

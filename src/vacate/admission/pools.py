@@ -1,6 +1,6 @@
-"""Pools as admission sees them, whether they come from a MaintenancePool, a trigger, or are built in. Pure."""
+"""Pools as admission sees them: declared as a MaintenancePool, built in, or made from a trigger or a roll's flags."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -9,13 +9,14 @@ import msgspec
 from cronsim import CronSim, CronSimError
 
 from vacate.api.keys import PAUSE_REASON, PAUSED_BY
-from vacate.api.pool import Freeze, MaintenancePool, Repairs, Window
+from vacate.api.pool import Freeze, MaintenancePool, Repairs, Window, emergency_stop
 from vacate.durations import parse_duration
 from vacate.errors import ConfigError
 from vacate.kube.objects import Node
 from vacate.kube.selectors import Selector, selector_problem
 from vacate.limits import as_number
 from vacate.nodes.record import own_labels
+from vacate.waits import Code, Wait
 
 _LAST_YEAR = 9000  # leaves a margin for sums of times
 
@@ -24,6 +25,7 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
     name: str  # built-in and supplied pools have names that no MaintenancePool can have
     selector: Selector = Selector()
     excluded: tuple[Selector, ...] = ()
+    members: frozenset[str] | None = None  # by name, in place of the selectors
     max_unavailable: int | str | None = 1  # None: no limit
     least: int = 1  # a percentage does not round below this
     paused: bool = False
@@ -38,7 +40,20 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
     reserve: int = 0  # for Repairs
     problem: str = ""  # why it admits nothing
 
+    def __str__(self) -> str:
+        return "the roll" if self.name == ROLL_POOL else f"pool {self.name}"
+
+    def limits_only(self) -> "Pool":
+        """Without what only delays a start."""
+        kept = ("name", "max_unavailable", "least", "topology_key", "reserve")
+        return Pool(**{field: getattr(self, field) for field in kept})
+
+    def zone_of(self, labels: Mapping[str, str]) -> str:
+        return labels.get(self.topology_key, "")
+
     def selects(self, node: Node) -> bool:
+        if self.members is not None:
+            return node.name in self.members
         labels = own_labels(node)
         return self.selector.matches(labels) and not any(item.matches(labels) for item in self.excluded)
 
@@ -48,14 +63,21 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
 
 DEFAULT = Pool(name="(default)")
 CONTROL_PLANE = Pool(name="(control-plane)")
+ROLL_POOL = "(roll)"
 
 
-def read_pool(resource: MaintenancePool, actions: Container[str]) -> Pool:
+def stop_wait(pools: Iterable[MaintenancePool]) -> Wait | None:
+    stop = emergency_stop(pools)
+    return Wait(Code.Paused, f"{stop} to be lifted") if stop else None
+
+
+def read_pool(resource: MaintenancePool, actions: Container[str] | None = None) -> Pool:
+    """Only the controller knows the `actions`, which a gate must be among."""
     spec = resource.spec
     if problem := resource.unreadable or selector_problem(spec.node_selector):
         return Pool(name=resource.name, problem=problem)  # which nodes it means is unknown, so it selects all
     try:
-        if spec.gate and spec.gate not in actions:
+        if spec.gate and actions is not None and spec.gate not in actions:
             raise ConfigError(f"its gate {spec.gate} is not an action in the controller's configuration")
         for window in spec.windows:
             _next_opening(window, datetime(2000, 1, 1, tzinfo=UTC))

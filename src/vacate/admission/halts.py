@@ -1,0 +1,117 @@
+"""A bad update stops: how far an update may go, by its canaries, their soak and its failures."""
+
+import heapq
+from collections.abc import Container, Iterable, Mapping
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from vacate.api.keys import RETRY
+from vacate.api.maintenance import DaemonSetRef, Maintenance
+from vacate.durations import timestamp
+from vacate.text import name_some
+from vacate.waits import Code, Wait
+
+# Superseded: Failed, with an earlier version. Released: it failed with this version, and a person let it go.
+State = Literal["Todo", "Started", "Retrying", "Failed", "Superseded", "Released", "Done"]
+_STEP_FAILURES = ("StepFailed", "Unhealthy", "NotBack")
+
+
+class Update(NamedTuple):
+    """What makes two steps the same."""
+
+    action: str
+    version: str = ""
+    daemon_set: DaemonSetRef | None = None
+
+    def __str__(self) -> str:
+        target = f" of {self.daemon_set.namespace}/{self.daemon_set.name}" if self.daemon_set else ""
+        return f"{self.action}{target}{f' at version {self.version}' if self.version else ''}"
+
+
+class Standing(msgspec.Struct, frozen=True):
+    """One node in an update, as far as the other nodes depend on it."""
+
+    state: State
+    halts: str = ""  # why it halts the update: it has failed, and no retry has succeeded
+    selected: bool = True
+    finished_at: datetime | None = None
+    unhealthy: str = ""
+    rank: tuple[bool, ...] = ()  # the lowest makes the best canary
+
+
+class Stage(msgspec.Struct, frozen=True):
+    wait: Wait | None = None  # why a node on which the update has not begun may not start
+    first: frozenset[str] = frozenset()  # those that may all the same
+
+    @property
+    def halted(self) -> str:
+        return self.wait.message if self.wait and self.wait.code is Code.Halted else ""
+
+
+def stage_of(
+    nodes: Mapping[str, Standing], now: datetime, *, canary: int = 0, soak: float = 0, chosen: Container[str] = ()
+) -> Stage:
+    """`chosen` has the last answer's `first`. Those stay the canaries, because their requests may be on the way."""
+    done = {name: node for name, node in nodes.items() if node.state == "Done" and node.selected}
+    started = [name for name, node in nodes.items() if node.state in ("Started", "Retrying", "Failed")]
+    halted = min((node.halts for node in nodes.values() if node.halts), default="")
+    halt = Wait(Code.Halted, halted, stalled=True) if halted else None
+    due = [name for name, node in nodes.items() if node.selected and node.state == ("Superseded" if halt else "Todo")]
+    if len(done) < canary:
+        room = canary - len(done) - len(started)
+        canaries = heapq.nsmallest(room, due, key=lambda name: (name not in chosen, nodes[name].rank, name))
+        message = f"waiting for the canary on {name_some(started)}" if started else ""
+        return Stage(halt or Wait(Code.Canary, message), frozenset(canaries))
+    if canary and due:
+        down = [f"canary {name} is {node.unhealthy}" for name, node in done.items() if node.unhealthy]
+        if down and len(done) + len(started) == canary:
+            return Stage(halt or Wait(Code.Halted, f"{min(down)}. The rollout goes on once it has recovered"))
+        times = heapq.nsmallest(canary, (node.finished_at for node in done.values() if node.finished_at))
+        if times and now < (end := times[-1] + timedelta(seconds=soak)):
+            soaking = halt or Wait(Code.Soak, f"soaking until {timestamp(end)}")
+            return Stage(msgspec.structs.replace(soaking, until=end))
+    return Stage(halt, frozenset(due if halt else ()))
+
+
+def has_failed(item: Maintenance) -> bool:
+    """And nobody has asked for a retry since."""
+    return item.status.phase == "Failed" and item.annotations.get(RETRY, "") in ("", item.status.observed_retry)
+
+
+def failed_updates(item: Maintenance) -> list[Update]:
+    """What a Maintenance halts, until a retry has succeeded. If its node is not back, any step may be the cause."""
+    status, steps = item.status, item.spec.steps
+    retrying = bool(status.observed_retry) and status.phase not in ("Failed", "Drained", "Succeeded")
+    if item.terminating or not (retrying or (status.phase == "Failed" and status.failure_reason in _STEP_FAILURES)):
+        return []
+    updates = []
+    for index, entry in enumerate(status.steps):
+        step = entry.step or (steps[index] if index < len(steps) and steps[index].action == entry.action else None)
+        ran = entry.attempt and entry.action != item.spec.on_success
+        if entry.state == "Failed" or (ran and (retrying or status.failure_reason != "StepFailed")):
+            updates.append(Update(entry.action, entry.version, step.daemon_set if step else None))
+    return updates
+
+
+def standing_of(item: Maintenance, update: Update) -> Standing:
+    """Of a Maintenance among whose `failed_updates` this one is."""
+    halted = f"{update} is halted, because it failed on node {item.spec.node_name}"
+    if item.status.phase != "Failed":
+        return Standing("Retrying", f"{halted}, and the retry of Maintenance {item.name} has yet to succeed")
+    return Standing("Failed", f"{halted}: `vacate retry` or `vacate release` Maintenance {item.name}")
+
+
+def haltable_updates(item: Maintenance, on_node: Iterable[Maintenance], *, only_next: bool = False) -> list[Update]:
+    """The steps still to run that a failure on another node would halt. `on_node` has its node's Maintenances."""
+    spec, entries = item.spec, item.status.steps
+    if item.is_repair or (item.status.observed_retry and any(entry.attempt for entry in entries)):
+        return []
+    updates = [Update(step.action, spec.version or "", step.daemon_set) for step in spec.steps]
+    updates += [Update(spec.on_success, spec.version or "")] if spec.on_success else []
+    ended = {index for index, entry in enumerate(entries) if entry.state in ("Done", "Skipped")}
+    tried = {index for index, entry in enumerate(entries) if entry.attempt}
+    left = [index for index in range(len(updates)) if index not in ended][: 1 if only_next else None]
+    failed_here = {update for other in on_node if not other.is_repair for update in failed_updates(other)}
+    return [updates[index] for index in left if index not in tried and updates[index] not in failed_here]

@@ -1,0 +1,104 @@
+"""What admission decides on: the requests for nodes, and the state of each pool."""
+
+from collections.abc import Mapping, Set
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from vacate.admission.halts import Update
+from vacate.admission.pools import Pool
+from vacate.waits import Wait
+
+# `cordonedEarly`: only by queued Maintenances. `unavailable`: Ready, but cordoned by others or being removed.
+NodeState = Literal["held", "schedulable", "cordonedEarly", "unavailable", "notReady"]
+
+
+class Request(msgspec.Struct, frozen=True, gc=False):
+    """A queued Maintenance, or a node that a roll has yet to finish."""
+
+    uid: str
+    node: str
+    state: NodeState
+    pools: tuple[str, ...]
+    labels: Mapping[str, str] = {}  # the node's
+    priority: int = 0
+    has_deadline: bool = False
+    passed_over: int = 0
+    is_repair: bool = False
+    updates: tuple[Update, ...] = ()  # those whose failure on another node halts it
+    blocked: Wait | None = None  # why it may not start, whatever its pools allow
+
+
+class Held(NamedTuple):
+    """A node that has been admitted, and not yet given back."""
+
+    node: str
+    pools: tuple[str, ...]
+    failed: bool = False
+    is_repair: bool = False
+
+
+class PoolHistory(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """The ledger stores this."""
+
+    last_start: datetime | None = None
+    last_return: datetime | None = None
+    last_zone: str | None = None  # that start's value of the topology key
+
+    def latest(self, other: "PoolHistory") -> "PoolHistory":
+        is_later = other.last_start and not (self.last_start and self.last_start > other.last_start)
+        started = other if is_later else self
+        returned = max(filter(None, (self.last_return, other.last_return)), default=None)
+        return PoolHistory(started.last_start, returned, started.last_zone)
+
+
+def merged(known: Mapping[str, PoolHistory], news: Mapping[str, PoolHistory]) -> dict[str, PoolHistory]:
+    """Both are by pool."""
+    return {**known, **{name: known.get(name, history).latest(history) for name, history in news.items()}}
+
+
+class PoolState(msgspec.Struct, frozen=True, kw_only=True):
+    pool: Pool
+    size: int
+    held: Set[str] = frozenset()
+    failed: Set[str] = frozenset()  # held by failed work alone
+    in_repair: Set[str] = frozenset()  # held by a Repair
+    cordoned: Set[str] = frozenset()
+    cordoned_early: Set[str] = frozenset()  # unavailable only because queued Maintenances have cordoned them
+    not_ready: Set[str] = frozenset()
+    unhealthy: Set[str] = frozenset()  # also without a network, or being removed
+    draining: Set[str] = frozenset()  # held by a roll that has no command running there
+    zones: Set[str] = frozenset()  # the held nodes' values of the topology key
+    halted: Mapping[Update, Wait] = {}
+    history: PoolHistory = PoolHistory()
+    gate_passed_for: str = ""  # a request's UID
+    gate_failure: str = ""
+
+    @property
+    def limit(self) -> int:
+        return self.pool.limit(self.size)
+
+    @property
+    def unavailable(self) -> Set[str]:
+        return self.held | self.cordoned | self.cordoned_early | self.not_ready | self.unhealthy
+
+    @property
+    def has_room_to_spare(self) -> bool:
+        """Whether any request fits, found without the cost of uniting the sets."""
+        at_most = sum(map(len, (self.held, self.cordoned, self.cordoned_early, self.not_ready, self.unhealthy)))
+        return at_most < self.limit - self.pool.reserve
+
+    def counted_against(self, node: NodeState) -> Set[str]:
+        """A request whose node is unavailable anyway makes nothing worse, so fewer nodes count against it."""
+        match node:
+            case "held":
+                return frozenset()
+            case "notReady":
+                return self.held - self.failed - self.draining  # those wait for its repair
+            case "unavailable":
+                return self.held
+            case "cordonedEarly":
+                return self.unavailable - self.cordoned_early
+            case "schedulable":
+                return self.unavailable

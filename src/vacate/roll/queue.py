@@ -1,0 +1,143 @@
+"""Turns a roll into what `admit` decides on: its flags become a pool, and its unfinished nodes the requests."""
+
+from collections.abc import Collection, Iterator
+
+from msgspec.structs import replace
+
+from vacate.admission.halts import Standing, Update, stage_of
+from vacate.admission.index import PoolIndex, exclusion_wait
+from vacate.admission.pools import ROLL_POOL, Pool
+from vacate.admission.states import Held, PoolHistory, PoolState, Request, merged
+from vacate.api.keys import MAINTENANCE_HOLDER
+from vacate.api.maintenance import Maintenance, node_name_of
+from vacate.clock import utcnow
+from vacate.kube.objects import Node
+from vacate.nodes.probe import has_probe
+from vacate.nodes.record import holders, own_labels
+from vacate.roll.fleet import Fleet
+from vacate.roll.shared import Shared
+from vacate.text import name_some
+from vacate.waits import Code, Wait
+
+_COMMAND = Update("command")
+
+
+def _is_admitted(item: Maintenance) -> bool:
+    """An index for the informer."""
+    return item.status.admitted_at is not None
+
+
+class RollQueue:
+    """`active` has the nodes whose turn is in progress."""
+
+    def __init__(self, fleet: Fleet, shared: Shared, active: Collection[str]) -> None:
+        self._fleet, self._shared, self._active, options = fleet, shared, active, fleet.options
+        self.limit = options.limit(len(fleet.states))
+        self._pool = Pool(
+            name=ROLL_POOL, max_unavailable=self.limit, topology_key=options.topology_key, cooldown=options.cooldown
+        )
+        self.index = PoolIndex((), {}, ())
+        self._last_zone: str | None = None
+        self.serial: Collection[str] = ()  # the nodes whose drains, by the plan, could wait for each other
+
+    def update_pools(self) -> None:
+        """Call before each decision."""
+        fleet, declared = self._fleet, self._shared.pools
+        own = {ROLL_POOL: (replace(self._pool, members=frozenset(fleet.states)),)}
+        if self.index.supplied != own or self.index.declared != {pool.name: pool for pool in declared}:
+            self.index = PoolIndex(declared, own, fleet.nodes.values())
+
+    def node_changed(self, old: Node | None, new: Node | None) -> None:
+        if self.index.node_changed(old, new):
+            self._shared.changed.set()
+
+    def started(self, name: str) -> None:
+        self._last_zone = self._pool.zone_of(self._fleet.initial[name].labels)
+
+    def holds(self, name: str) -> bool:
+        """Whether this or an earlier run has taken the node out of service, and has not finished it."""
+        state, node = self._fleet.states[name], self._fleet.nodes.get(name)
+        return name in self._active or state.command_started or bool(state.is_begun and node and node.cordoned)
+
+    def requests(self) -> list[Request]:
+        waiting = (name for name in self._fleet.unfinished if name not in self._active)
+        return [self.request(node) for node in map(self._fleet.nodes.get, waiting) if node]
+
+    def request(self, node: Node) -> Request:
+        index, name, labels = self.index, node.name, own_labels(node)
+        state = "held" if self.holds(name) else index.node_state(name)
+        if not self._fleet.needs_command(name):  # it only has to come back, which no pool may hold up
+            return Request(name, name, state, (), labels)
+        pools, others = index.must_fit(name, ROLL_POOL), self._shared.maintenances
+        blocked = index.removal_wait(node)
+        if others is not None and not index.declared.keys().isdisjoint(pools):
+            blocked = blocked or exclusion_wait(filter(_is_admitted, others.by(node_name_of, name)))
+        if name in self.serial and (busy := [other for other in self._active if other in self.serial]):
+            message = f"the nodes left could wait for {name_some(busy)} and it for them, so it finishes first"
+            blocked = blocked or Wait(Code.Deadlock, message)
+        # A bad update must not reach further nodes just because the roll was run again.
+        updates = () if self._fleet.states[name].is_begun else (_COMMAND,)
+        return Request(name, name, state, pools, labels, updates=updates, blocked=blocked)
+
+    def states(self, *, probes: bool = False) -> dict[str, PoolState]:
+        """With `probes`, nodes that the leader is admitting count: it decides on what preceded each probe."""
+        fleet, index = self._fleet, self.index
+        probed = fleet.nodes.by(has_probe, True) if probes else ()
+        held = [
+            *self._held(),
+            *self.held_by_maintenances(),
+            *(self._held_by_other(node.name, node.uid) for node in probed),
+        ]
+        states = index.states(held, self._history(), fleet.nodes.get)
+        halts = "what failed last time goes first: "
+        standings = {name: Standing("Failed", halts + name) for name, state in fleet.states.items() if state.failed}
+        halt, own = stage_of(standings, utcnow()).wait, states[ROLL_POOL]
+        states[ROLL_POOL] = replace(
+            own, unhealthy=own.unhealthy | fleet.missing, halted={_COMMAND: halt} if halt else {}
+        )
+        return states
+
+    def _held(self) -> Iterator[Held]:
+        fleet, index = self._fleet, self.index
+        for name in filter(self.holds, fleet.unfinished):
+            node = fleet.initial[name]
+            failed = fleet.states[name].failed and name not in self._active
+            yield Held(name, index.held_in(name, node.uid, index.select(node)), failed)
+
+    def held_by_maintenances(self) -> Iterator[Held]:
+        """Where they cannot be read, their cordons tell."""
+        fleet, index, maintenances = self._fleet, self.index, self._shared.maintenances
+        if maintenances is None:
+            for node in filter(None, map(fleet.nodes.get, index.nodes.cordoned)):
+                if any(holder.name.startswith(MAINTENANCE_HOLDER) for holder in holders(node)):
+                    yield self._held_by_other(node.name, node.uid)
+            return
+        for item in maintenances.by(_is_admitted, True):
+            if item.roll != fleet.name or item.spec.node_name in fleet.missing:
+                held = self._held_by_other(item.spec.node_name, item.status.node_uid)
+                yield held._replace(failed=item.status.phase == "Failed", is_repair=item.is_repair)
+
+    def _held_by_other(self, node: str, uid: str) -> Held:
+        return Held(node, tuple(name for name in self.index.held_in(node, uid) if name != ROLL_POOL))
+
+    def _history(self) -> dict[str, PoolHistory]:
+        """The ledger is the leader's, so the times come from the nodes and from the Maintenances that remain."""
+        fleet, index, now = self._fleet, self.index, utcnow()
+        history: dict[str, PoolHistory] = {}
+        if not any(pool.min_interval or pool.cooldown or pool.topology_key for pool in index.pools.values()):
+            return history
+        others = () if self._shared.maintenances is None else self._shared.maintenances.values()
+        theirs = [
+            (item.spec.node_name, item.status.started_at, item.status.finished_at) for item in others if not item.roll
+        ]
+        ours = [(name, state.cordoned or state.finished, state.finished) for name, state in fleet.states.items()]
+        for work in (theirs, ours):
+            history.pop(ROLL_POOL, None)  # the flags are about the roll's own work
+            for name, *times in work:
+                if any(times) and (node := fleet.nodes.get(name)):
+                    # A time ahead of ours is from another machine's clock, and would stretch the pause.
+                    start, end = (time if time and time <= now else None for time in times)
+                    history = merged(history, index.started(node, PoolHistory(start, end)))
+        if self._last_zone is not None:  # a replacement may be in another zone
+            history[ROLL_POOL] = replace(history.get(ROLL_POOL, PoolHistory()), last_zone=self._last_zone)
+        return history
