@@ -1,7 +1,6 @@
 """Leader election, against a real Lease."""
 
 import asyncio
-import time
 from contextlib import AsyncExitStack
 
 import pytest
@@ -141,12 +140,11 @@ async def test_lost_replies_cost_neither_the_claim_nor_the_term(proxy, replicas)
     assert replicas.history == ["a starts"]
 
 
-async def test_a_frozen_leader_may_not_write_when_it_wakes(replicas, monkeypatch):
+async def test_a_frozen_leader_may_not_write_when_it_wakes(replicas, clock):
     leader = await replicas.start("a")
     await replicas.until("a starts")
-    woken = time.monotonic() + HOUR * 2 / 3
-    with monkeypatch.context() as frozen, pytest.raises(NotLeaderError):
-        frozen.setattr(time, "monotonic", lambda: woken)
+    clock.freeze_for(HOUR * 2 / 3)
+    with pytest.raises(NotLeaderError):
         leader.election.check()
 
 

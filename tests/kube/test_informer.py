@@ -133,7 +133,7 @@ async def test_a_watch_that_goes_silent_is_given_up(maps, proxy, through):
     async with Informer(through, MAPS, maps.namespace) as informer:
         with informer.listen(maps.record):
             await maps.add("a")
-            await clock.hurry(maps.reported("+a"), 0.5)
+            await maps.reported("+a")
             assert informer.error is None
 
 

@@ -209,7 +209,7 @@ async def test_an_oidc_user_sends_its_id_token_and_is_told_how_to_refresh_it(san
         await vacate_is(kubeconfig=config())
 
 
-async def test_in_a_pod_the_token_is_read_again_after_a_401_and_on_a_timer(cluster, monkeypatch, tmp_path):
+async def test_in_a_pod_the_token_is_read_again_after_a_401_and_on_a_timer(cluster, clock, monkeypatch, tmp_path):
     accounts = f"/api/v1/namespaces/{cluster.namespace}/serviceaccounts"
     mount, client = tmp_path / "mount", cluster.client
 
@@ -231,8 +231,7 @@ async def test_in_a_pod_the_token_is_read_again_after_a_401_and_on_a_timer(clust
         await rotate("first")
         assert ":first " in await who(inside)
         await rotate("second")
-        later = credentials.time.time() + credentials.REREAD_SECONDS
-        monkeypatch.setattr(credentials, "time", SimpleNamespace(time=lambda: later))
+        await clock.skip(credentials.REREAD_SECONDS)
         assert ":second " in await who(inside)
 
 

@@ -162,7 +162,8 @@ def test_what_a_maintenance_does_next(history, expected):
     life = history()
     decision = life.next()
     held = ["cordon"] * life.holds + ["slot"] * (life.slot is not None)
-    assert " ".join([life.status.phase, decision.act, decision.code, *held]) == expected
+    code = life.status.condition("Reconciling").reason if decision.code == "Failed" else decision.code
+    assert " ".join([life.status.phase, decision.act, code, *held]) == expected
 
 
 KSTATUS = {

@@ -8,6 +8,7 @@ from aiohttp import web
 from prometheus_client import REGISTRY
 
 from tests.support.controller import add_pool, request
+from vacate.admission.states import PoolHistory
 from vacate.api.keys import NAMESPACE
 from vacate.api.maintenance import MAINTENANCES
 from vacate.clock import utcnow
@@ -104,7 +105,9 @@ async def test_two_writers_cannot_both_take_the_last_slot(controlled):
 
     def take(node):
         return lambda entries: (
-            None if entries.held else entries.with_slot(node, Slot(node, node, "", True), ["all"], utcnow())
+            None
+            if entries.held
+            else entries.with_slot(node, Slot(node, node, "", True), {"all": PoolHistory(utcnow())})
         )
 
     taken = await asyncio.gather(ledgers[0].commit(take("a")), ledgers[1].commit(take("b")))

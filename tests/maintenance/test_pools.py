@@ -7,13 +7,14 @@ from datetime import datetime, timedelta
 from tests.support.controller import add_pool, request, start_controller, until_phase
 from tests.support.maintenances import change, cordoned, release, until_reason, until_status, until_waiting
 from tests.support.triggers import apply_example
-from vacate.api.keys import HELD_BY, NAMESPACE, PAUSE_REASON, PAUSED_BY, PAUSED_NOW, RETRY, ROLL
+from vacate.api.keys import HELD_BY, NAMESPACE, PAUSE_REASON, PAUSED_BY, PAUSED_NOW, RETRY
 from vacate.api.maintenance import MAINTENANCES
 from vacate.api.pool import POOLS
 from vacate.clock import utcnow
 from vacate.durations import timestamp
 from vacate.kube.kinds import CONFIG_MAPS, NODES
 from vacate.maintenance.admission.ledger import NAME
+from vacate.nodes.cordon import hold, local_holder
 from vacate.sandbox import manifests as m
 from vacate.sandbox import stage
 
@@ -113,7 +114,7 @@ async def test_control_plane_nodes_go_one_at_a_time_and_only_while_the_others_ar
     await request(cluster, "w-1", "w-1")
 
     await until_phase(cluster, "w-1", "Drained")  # not held up by the request before it
-    await until_waiting(cluster, "cp-2", "pool (control-plane) is full")
+    await until_waiting(cluster, "cp-2", "go one at a time; in progress: cp-1")
     await cluster.power_off("cp-3")
     await release(cluster, "cp-1")
     await until_waiting(cluster, "cp-2", "control-plane node cp-3 is not Ready")
@@ -280,7 +281,7 @@ async def test_a_control_plane_node_starts_no_work_once_another_has_failed_durin
     await change(cluster, "patch", spec={"drain": {"delay": "0s"}})
 
     assert (await until_waiting(cluster, "patch", "etcd-2")).steps[0].attempt == 0
-    await cluster.patch_node("etcd-2", {"metadata": {"annotations": {ROLL: "{}"}}, "spec": {"unschedulable": True}})
+    await hold(cluster.client, await cluster.node("etcd-2"), local_holder("roll-kernel"))
     await cluster.power_on("etcd-2")
     await until_waiting(cluster, "patch", "in progress: etcd-2")
     await cluster.patch_node("etcd-2", {"spec": {"unschedulable": None}})

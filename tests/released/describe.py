@@ -1,4 +1,4 @@
-"""Describes the public surface of the installed Vacate as lines of text, one fact on each.
+"""Describes what the manual and `--help` show of the installed Vacate, as lines of text with one fact on each.
 
 A fact is worded so that an addition makes new lines and leaves the old ones as they are. To record a release, run
 `python -m tests.released.describe PART` with that release installed, and append the new lines to `surface/PART.txt`.
@@ -6,10 +6,8 @@ A fact is worded so that an addition makes new lines and leaves the old ones as 
 
 import inspect
 import json
+import re
 import sys
-import types
-import typing
-from collections.abc import Callable
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -20,29 +18,9 @@ import yaml
 import vacate
 from vacate.cli import root
 
-CHART = Path(__file__).parents[2] / "deploy" / "vacate"
-
-
-def type_names(hint):
-    """One name for each member of a union or a Literal, so that a new member is an addition."""
-    origin, args = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):
-        return [name for arg in args for name in type_names(arg)]
-    if origin is typing.Literal:
-        return [repr(arg) for arg in args]
-    if origin is Callable:
-        return [f"Callable[[{', '.join(map(type_name, args[0]))}], {type_name(args[1])}]"]
-    if origin:
-        return [f"{origin.__name__}[{', '.join(map(type_name, args))}]"]
-    return [{None: "None", types.NoneType: "None", ...: "..."}.get(hint) or hint.__name__]
-
-
-def type_name(hint):
-    return " | ".join(sorted(type_names(hint)))
-
-
-def hints_of(thing):
-    return typing.get_type_hints(thing, localns={name: getattr(vacate, name) for name in vacate.__all__})
+ROOT = Path(__file__).parents[2]
+CHART = ROOT / "deploy" / "vacate"
+MANUAL_WORDS = {word for page in (ROOT / "docs").rglob("*.md") for word in re.findall(r"\w+", page.read_text())}
 
 
 def default_name(value):
@@ -51,7 +29,7 @@ def default_name(value):
     return repr(value)
 
 
-def parameters(name, function, hints):
+def parameters(name, function):
     required = []
     for index, parameter in enumerate(p for p in inspect.signature(function).parameters.values() if p.name != "self"):
         where = f"{name}({parameter.name})"
@@ -63,38 +41,37 @@ def parameters(name, function, hints):
             required.append(parameter.name)
         else:
             yield f"{where} defaults to {default_name(parameter.default)}"
-        yield from (f"{where} can be {each}" for each in type_names(hints[parameter.name]))
     yield f"{name} requires {required}"
 
 
 def function_facts(name, function):
-    hints = hints_of(function)
     yield f"{name} is {'async' if inspect.iscoroutinefunction(function) else 'not async'}"
-    yield f"{name} returns {type_name(hints['return'])}"
-    yield from parameters(name, function, hints)
+    yield from parameters(name, function)
+
+
+def is_documented(word):
+    return word in MANUAL_WORDS or re.sub("_(.)", lambda found: found[1].upper(), word) in MANUAL_WORDS
 
 
 def class_facts(name, cls):
+    """Users make only the options. Of the other classes they read fields, and catch errors."""
     if issubclass(cls, Exception):
         yield from (f"{name} is a kind of {base.__name__}" for base in cls.__mro__[1:-2])
-        if inspect.isfunction(cls.__init__):
-            yield from parameters(name, cls.__init__, hints_of(cls.__init__))
-    if issubclass(cls, msgspec.Struct):
-        config = cls.__struct_config__
-        yield f"{name} is a Struct, frozen={config.frozen}, omit_defaults={config.omit_defaults}"
-        yield from parameters(name, cls, hints_of(cls))
-        yield from (f"{name}.{field.name} is {field.encode_name} in JSON" for field in msgspec.structs.fields(cls))
+    elif name.endswith("Options"):
+        yield from parameters(name, cls)
+    elif issubclass(cls, msgspec.Struct):
+        yield from (f"{name} has the field {field}" for field in cls.__struct_fields__ if is_documented(field))
     for member, value in inspect.getmembers(cls, lambda value: inspect.isfunction(value) or type(value) is property):
-        if member.startswith("_"):
+        if member.startswith("_") or not is_documented(member):
             continue
         if isinstance(value, property):
-            yield f"{name}.{member} is a property of type {type_name(hints_of(value.fget)['return'])}"
+            yield f"{name} has the field {member}"
         else:
             yield from function_facts(f"{name}.{member}", value)
 
 
 def library():
-    for name in vacate.__all__:
+    for name in filter(is_documented, vacate.__all__):
         yield f"{name} is exported"
         value = getattr(vacate, name)
         yield from (class_facts if inspect.isclass(value) else function_facts)(name, value)
@@ -118,7 +95,7 @@ def parameter_facts(where, parameter):
 def command_facts(path, command):
     context, required = click.Context(command), []
     arguments = [parameter for parameter in command.params if isinstance(parameter, click.Argument)]
-    for parameter in command.params:
+    for parameter in (parameter for parameter in command.params if not getattr(parameter, "hidden", False)):
         if parameter in arguments:
             name = f"argument {arguments.index(parameter) + 1}"
         else:
@@ -167,8 +144,6 @@ def crds():
             for version in spec["versions"]:
                 if version["name"] == "v1alpha1" and version["served"]:
                     yield from (f"{kind} has the subresource {name}" for name in version["subresources"])
-                    for column in version["additionalPrinterColumns"]:
-                        yield f"{kind} has the column {column['name']}: {column['jsonPath']}"
                     yield from schema_facts(kind, version["schema"]["openAPIV3Schema"])
 
 
@@ -184,8 +159,6 @@ def value_facts(path, value):
 def chart():
     yield f"the chart is named {yaml.safe_load((CHART / 'Chart.yaml').read_text())['name']}"
     values = yaml.safe_load((CHART / "values.yaml").read_text())
-    templates = "".join(file.read_text() for file in (CHART / "templates").iterdir())
-    yield from (f"a template reads .Values.{key}" for key in values if f".Values.{key}" in templates)
     yield from value_facts(".Values", values)
 
 

@@ -1,4 +1,4 @@
-"""What was released stays: a line in `surface/` is never changed or removed. Additions pass."""
+"""What was released stays: a line in `surface/` goes only with a step in docs/upgrading.md. Additions pass."""
 
 import re
 from ast import literal_eval
@@ -21,7 +21,7 @@ def requirement(fact):
 @pytest.mark.parametrize("part", PARTS)
 def test_every_released_fact_still_holds(part):
     released = (Path(__file__).parent / "surface" / f"{part}.txt").read_text().splitlines()
-    current = {fact.replace("|h|d))", "|h))") for fact in PARTS[part]()}  # a duration may be in days too
+    current = set(PARTS[part]())
     required = {what: set(literal_eval(names)) for what, names in map(requirement, current) if names}
 
     def requires_no_more(fact):
@@ -33,8 +33,8 @@ def test_every_released_fact_still_holds(part):
 
 
 def test_errors_keep_their_attributes():
-    api = vacate.ApiError("no", code=429, reason="TooManyRequests", kind="pods", causes={"a": "b"}, retry_after=2)
-    assert (str(api), api.code, api.reason, api.kind) == ("no", 429, "TooManyRequests", "pods")
-    assert (api.causes, api.retry_after) == ({"a": "b"}, 2)
-    drain = vacate.DrainError("no", node="a", remaining={"shop/web": "why"})
-    assert (str(drain), drain.node, drain.remaining) == ("no", "a", {"shop/web": "why"})
+    api = vacate.ApiError("no", code=429, reason="TooManyRequests")
+    assert (str(api), api.code, api.reason) == ("no", 429, "TooManyRequests")
+    drain = vacate.DrainRefusedError("no", node="a", remaining={"shop/web": "why"})
+    assert (str(drain), drain.node, drain.remaining, drain.options) == ("no", "a", {"shop/web": "why"}, ())
+    assert vacate.RollError("no", {"a": "why"}).failures == {"a": "why"}

@@ -116,7 +116,7 @@ async def test_a_node_cordoned_beforehand_counts_and_stays_cordoned(cluster):
     await Pool.of(cluster, "c", unschedulable=True)
 
     await pool.roll(pause_after=1)
-    with pytest.raises(RollError, match="--max-unavailable 1 is used up .cordoned: c"):
+    with pytest.raises(RollError, match=r"--max-unavailable 1 is used up \(cordoned: c\)"):
         await pool.roll(ready_timeout=0.3)
     assert pool.ran == ["c"]
     async with pool.watch_cordons() as cordons:

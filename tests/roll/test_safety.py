@@ -84,7 +84,7 @@ async def test_a_node_that_vanishes_keeps_its_slot_in_this_run_and_the_next(clus
     pool.file("hold-a").unlink()
     with pytest.raises(RollError, match="gone"):
         await roll
-    with pytest.raises(RollError, match="used up .gone.*: a"):
+    with pytest.raises(RollError, match=r"used up \(gone.*: a\)"):
         await pool.roll(ready_timeout=0.2)
     assert pool.ran == ["a"]
     await pool.roll(max_unavailable="2")

@@ -17,9 +17,13 @@ class SkippingClock(Clock):
     def unix_time(self):
         return super().unix_time() + self._skipped
 
+    def freeze_for(self, seconds):
+        """As if the process had been stopped: no timer has run yet."""
+        self._skipped += seconds
+
     async def skip(self, seconds):
         """Every sleep and timeout that ends within these seconds ends now."""
-        self._skipped += seconds
+        self.freeze_for(seconds)
         for _ in range(10):  # for the timers, and for what they wake
             await asyncio.sleep(0)
 

@@ -16,7 +16,7 @@ from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.api.pool import POOLS, MaintenancePool, emergency_stop
 from vacate.api.rule import RULES, MaintenanceRule, RolloutStatus
 from vacate.api.triggers import Trigger
-from vacate.clock import monotonic
+from vacate.clock import monotonic, utcnow
 from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
@@ -174,7 +174,9 @@ async def overviews(client: Client, namespace: str) -> AsyncGenerator[Overview]:
             if outdated and monotonic() - checked_at > _RECHECK_SECONDS:
                 outdated, checked_at = await outdated_definitions(client), monotonic()
             overview = Overview(
-                Leader("Unknown") if installed and leases is None else leader_of(next(iter(_values(leases)), None)),
+                Leader("Unknown")
+                if installed and leases is None
+                else leader_of(next(iter(_values(leases)), None), utcnow()),
                 pool_rows(_values(pools), "".join(stored.data.get("pools", "") for stored in _values(ledgers))),
                 maintenance_rows(_values(maintenances)),
                 [rule_row(rule) for rule in sorted(_values(rules), key=lambda rule: rule.name)],
