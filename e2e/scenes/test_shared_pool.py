@@ -6,7 +6,8 @@ from e2e.rig import bmc
 from e2e.rig.layout import NODES
 from e2e.rig.traffic import under_traffic
 from vacate.sandbox.manifests import manifest
-from vacate.tasks import stop
+from vacate.sandbox.stage import until
+from vacate.tasks import task_group
 
 API = "vacate.dev/v1alpha1"
 ROLLED, RULED = NODES[:2], NODES[2]
@@ -29,18 +30,18 @@ async def test_a_roll_and_a_rollout_share_a_pool(cluster, controller, record):
             await asyncio.sleep(0.2)
 
     await cluster.create(manifest(API, "MaintenancePool", "all", spec={"maxUnavailable": 1}), namespace="")
-    watching = asyncio.create_task(watch())
     try:
-        async with under_traffic(cluster, "node-1") as traffic:
-            flags = ("--expect-reboot", "--max-unavailable=2")
-            roll = asyncio.create_task(cluster.roll(ROLLED, bmc.command("reboot"), *flags))
-            while not (roll.done() or (cordoned and cordoned[-1])):
-                await asyncio.sleep(0.1)
+        async with under_traffic(cluster, "node-1") as traffic, task_group() as group:
+            watching = group.create_task(watch())
+            roll = group.create_task(
+                cluster.roll(ROLLED, bmc.command("reboot"), "--expect-reboot", "--max-unavailable=2")
+            )
+            await until(cluster.cordoned, "the roll's first cordon")
             await cluster.create(manifest(API, "MaintenanceRule", "os", spec=rule), namespace="")
             await roll
             await controller.until_phase("Succeeded", RULED)
+            watching.cancel()
     finally:
-        await stop(watching)
         await cluster.delete(f"/apis/{API}/maintenancepools")
 
     record("Reboot all: a roll and a rollout in one pool", traffic)

@@ -14,6 +14,7 @@ from vacate.api.keys import HELD_BY, NAMESPACE
 from vacate.api.maintenance import MAINTENANCES
 from vacate.api.rule import RolloutStatus
 from vacate.clock import utcnow
+from vacate.drain.config import DrainConfig
 from vacate.durations import timestamp
 from vacate.kube.kinds import NODES
 from vacate.sandbox import manifests as m
@@ -22,13 +23,6 @@ CONFIG = {"actions": {"patch": {"command": ["true"]}}}
 PATCH = [{"action": "patch"}]
 KUBECTL = (("", "nodes", "get list patch"), ("", "pods", "get list"), ("", "pods/eviction", "create"))
 READER = (("vacate.dev", "maintenancepools maintenances", "list watch"), ("coordination.k8s.io", "leases", "get list"))
-
-
-async def waits_with(cluster, name, reason):
-    def check(item):
-        return (admitted := item.status.condition("Admitted")) and admitted.reason == reason
-
-    return await until_maintenance(cluster, name, check, reason)
 
 
 async def test_a_roll_and_a_rollout_take_turns_in_one_pool(controlled):
@@ -139,7 +133,7 @@ async def test_rolls_without_a_leader_say_so_and_still_share_the_limit(controlle
     assert "NoSlot" in codes and await requested(cluster) == []
 
 
-async def test_a_roll_without_a_slot_gives_way_to_an_admission_that_is_under_way(controlled):
+async def test_a_roll_without_a_slot_gives_way_to_an_admission_that_is_under_way(controlled, clock):
     cluster, pool = controlled, await Pool.of(controlled, "a")
     await cluster.add_nodes("other")
     await add_pool(cluster, "all", maxUnavailable=1)
@@ -149,9 +143,40 @@ async def test_a_roll_without_a_slot_gives_way_to_an_admission_that_is_under_way
     roll = asyncio.create_task(pool.roll())
     await pool.until("paused", text="held: other")
     assert (pool.ran, await pool.cordoned()) == ([], [])
-    await cluster.patch_node("other", {"metadata": {"annotations": {HELD_BY: None}}})
+    await clock.skip(30)  # by when its leader must have been killed
     await roll
     assert pool.ran == ["a"]
+
+
+async def test_a_roll_without_a_slot_turns_back_if_its_pool_fills_as_it_cordons(controlled, proxy):
+    cluster, pool = controlled, await Pool.of(controlled, "a")
+    await cluster.add_nodes("other")
+    await cluster.add(m.pod("web", "a"), running=1)
+    await add_pool(cluster, "all", maxUnavailable=1)
+
+    async def cordon_first(call):
+        if call.method == "PATCH" and b"unschedulable" in call.body:
+            proxy.fault = None
+            await cluster.patch_node("other", {"spec": {"unschedulable": True}})
+
+    proxy.fault = cordon_first
+    roll = asyncio.create_task(pool.roll(DrainConfig(force=True), proxy.kubeconfig))
+    await pool.until("paused", text="cordoned: other")
+    assert (pool.nodes_that("uncordoned"), pool.ran, proxy.evictions) == (["a"], [], [])
+    await cluster.patch_node("other", {"spec": {"unschedulable": None}})
+    await roll
+    assert pool.ran == ["a"]
+
+
+async def test_a_roll_shares_a_node_that_a_maintenance_holds(controlled):
+    cluster, pool = controlled, await Pool.of(controlled, "a")
+    await start_controller(cluster)
+    await request(cluster, "a", "a")
+    await until_phase(cluster, "a", "Drained")
+    await pool.roll(ready_timeout=20)
+    await add_pool(cluster, "all", maxUnavailable=1)
+    await pool.roll(ready_timeout=20)
+    assert (pool.ran, await pool.cordoned(), await requested(cluster)) == (["a", "a"], ["a"], ["a"])
 
 
 @pytest.mark.parametrize(

@@ -190,7 +190,7 @@ STORIES = {
     "a roll exceeds its limit": (7, lambda bad: Story().roll(limit=2 - bad).held(ROLL).held(ROLL, node="b")),
     "a roll takes a slot that a request has": (
         7,
-        lambda bad: Story(limit=2 - bad).held(M, node="b").roll(2).held(ROLL),
+        lambda bad: Story(limit=2 - bad).roll(2).held(M, node="b").held(ROLL),
     ),
     "a request takes a slot that a roll has": (7, lambda bad: Story(limit=2 - bad).roll().held(ROLL).held(M, node="b")),
     "a roll with no slot does not turn back": (

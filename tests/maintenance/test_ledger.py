@@ -96,7 +96,7 @@ async def restore(cluster, data):
 async def test_two_writers_cannot_both_take_the_last_slot(controlled):
     def keep_all(entries, unclaimed):
         for uid, slot in unclaimed.items():
-            entries = entries.with_slot(uid, slot, (), utcnow())
+            entries = entries.with_slot(uid, slot, {})
         return entries
 
     ledgers = [Ledger(controlled.client, NAMESPACE, list, keep_all, lambda *_: None) for _ in range(2)]

@@ -117,7 +117,7 @@ async def test_control_plane_nodes_go_one_at_a_time_and_only_while_the_others_ar
     await until_waiting(cluster, "cp-2", "go one at a time; in progress: cp-1")
     await cluster.power_off("cp-3")
     await release(cluster, "cp-1")
-    await until_waiting(cluster, "cp-2", "control-plane node cp-3 is not Ready")
+    await until_waiting(cluster, "cp-2", "only while the others are Ready; NotReady: cp-3")
     await request(cluster, "cp-3", "cp-3")
     await until_phase(cluster, "cp-3", "Drained")  # a broken node can still be repaired
 

@@ -71,7 +71,7 @@ def class_facts(name, cls):
 
 
 def library():
-    for name in filter(is_documented, vacate.__all__):
+    for name in vacate.__all__:
         yield f"{name} is exported"
         value = getattr(vacate, name)
         yield from (class_facts if inspect.isclass(value) else function_facts)(name, value)

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from tests.report.builders import at, node, report, workload
-from vacate.api.history import Record, StepRecord
+from vacate.api.history import HistoryRecord, StepRecord
 from vacate.drain.events import Event
 from vacate.kube.objects import Pod
 from vacate.report.figures import Gap
@@ -105,8 +105,10 @@ def test_the_history_has_each_steps_time_and_claims_nothing_about_workloads():
         StepRecord(action="reboot", state="Failed", started_at=at(8)),
         StepRecord(action="check", state="Pending"),
     )
-    failed = Record(name="m", uid="1", node="a", outcome="Failed", started_at=at(1), finished_at=at(20), steps=steps)
-    cancelled = Record(name="n", uid="2", node="a", outcome="Cancelled", finished_at=at(30))
+    failed = HistoryRecord(
+        name="m", uid="1", node="a", outcome="Failed", started_at=at(1), finished_at=at(20), steps=steps
+    )
+    cancelled = HistoryRecord(name="n", uid="2", node="a", outcome="Cancelled", finished_at=at(30))
     made = history_report([cancelled, failed], "", at(99))
     assert [(item.outcome, phases(item)) for item in made.nodes] == [
         ("failed", [("held", 1, 5), ("running", 5, 8), ("failed", 8, 20)]),

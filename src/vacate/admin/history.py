@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from vacate.api.history import RECORDS, Record, record_of
+from vacate.api.history import RECORDS, HistoryRecord, record_of
 from vacate.api.keys import HISTORY
 from vacate.api.maintenance import MAINTENANCES
 from vacate.clock import utcnow
@@ -10,7 +10,9 @@ from vacate.errors import ConfigError, MissingPermissionError
 from vacate.kube.client import Client
 
 
-async def read_history(client: Client, namespace: str, node: str = "", since: float = 0) -> tuple[list[Record], int]:
+async def read_history(
+    client: Client, namespace: str, node: str = "", since: float = 0
+) -> tuple[list[HistoryRecord], int]:
     """The records, oldest first, and how many could not be read.
 
     A Maintenance that has ended but has no record yet, such as a Failed one that may be retried, is shown as it is.

@@ -17,7 +17,7 @@ def overruns(targets: Sequence[Node], nodes: Sequence[Node], pools: Sequence[Poo
     """For each declared pool, why it would not admit all the `targets`, which are as they were before the cordon."""
     everyone = {node.name: node for node in (*nodes, *targets)}
     index = PoolIndex(pools, {}, everyone.values())
-    states = index.states((), {}, everyone.get)
+    states = index.states((), {}, everyone.get, index.nodes.cordoned)
     for name, names in index.by_pool(node.name for node in targets).items():
         if name in index.declared and names:
             # The last that was available fills the pool most.

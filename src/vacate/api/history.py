@@ -26,7 +26,7 @@ class StepRecord(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     finished_at: datetime | None = None
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class HistoryRecord(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     name: str
     uid: str
     node: str
@@ -50,7 +50,7 @@ class Revision(Object):
 
 
 class StoredRecord(Revision):
-    data: Record | None = None
+    data: HistoryRecord | None = None
 
 
 def _unreadable(metadata: Meta, _: str) -> StoredRecord:
@@ -60,12 +60,12 @@ def _unreadable(metadata: Meta, _: str) -> StoredRecord:
 RECORDS = Kind("apps/v1", "controllerrevisions", StoredRecord, _unreadable)
 
 
-def record_of(item: Maintenance, now: datetime) -> Record:
+def record_of(item: Maintenance, now: datetime) -> HistoryRecord:
     """What would remain of it if it ended as it is."""
     spec, status = item.spec, item.status
     outcome = _outcome(status)
     ended, failed = outcome in ("Succeeded", "Failed"), outcome == "Failed"
-    record = Record(
+    record = HistoryRecord(
         name=item.name,
         uid=item.uid,
         node=spec.node_name,
@@ -112,7 +112,7 @@ def record_name(uid: str) -> str:
     return f"maintenance-{uid}"
 
 
-def record_manifest(record: Record, closed: int) -> dict[str, Any]:
+def record_manifest(record: HistoryRecord, closed: int) -> dict[str, Any]:
     metadata = {"name": record_name(record.uid), "labels": {HISTORY: "true"}}
     return {"metadata": metadata, "revision": closed, "data": record}
 

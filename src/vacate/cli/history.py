@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from vacate.admin.history import read_history
-from vacate.api.history import Record
+from vacate.api.history import HistoryRecord
 from vacate.cli.connection import connection_flags
 from vacate.cli.flags import DURATION, Command, flag, json_flag
 from vacate.cli.installed import namespace_flag, run_installed
@@ -56,7 +56,7 @@ def history(node: str | None, since: float, report_path: str, output: str | None
     return run_installed(flags, work)
 
 
-def _row(record: Record) -> list[object]:
+def _row(record: HistoryRecord) -> list[object]:
     start = record.started_at
     return [
         timestamp(record.finished_at),

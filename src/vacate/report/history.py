@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from vacate.api.history import Record
+from vacate.api.history import HistoryRecord
 from vacate.report.figures import Gap, NodeReport, Phase, PhaseName
 from vacate.report.file import Report
 
 
-def history_report(records: Sequence[Record], server: str, now: datetime) -> Report:
+def history_report(records: Sequence[HistoryRecord], server: str, now: datetime) -> Report:
     """One entry for each Maintenance, so a node may have several."""
     records = sorted(records, key=lambda record: record.started_at or record.finished_at)
     start = (records[0].started_at or records[0].finished_at) if records else now
@@ -25,7 +25,7 @@ def history_report(records: Sequence[Record], server: str, now: datetime) -> Rep
     )
 
 
-def _node(record: Record) -> NodeReport:
+def _node(record: HistoryRecord) -> NodeReport:
     phases, at, end = [], record.started_at, record.finished_at
     for step in record.steps:
         if at and step.started_at:

@@ -97,7 +97,7 @@ class RollAdmitter:
             return None
         now, states, declared = (
             utcnow(),
-            self._with_gates(self.queue.states(probes=bool(self._no_slots))),
+            self._with_gates(self.queue.states(self._asked)),
             self.queue.index.declared.keys(),
         )
         # Beside a leader, a request joins its queue even for a full pool, or the roll would never have its turn.
@@ -188,7 +188,7 @@ class RollAdmitter:
             return False
         states = {
             key: replace(state, held=state.held - {name}, cordoned=state.cordoned - {name}, history=PoolHistory())
-            for key, state in queue.states(probes=True).items()
+            for key, state in queue.states().items()
         }
         was = "schedulable" if name not in queue.index.nodes.unhealthy else queue.index.node_state(name)
         return bool(admit([Request(name, name, was, shared, before.labels)], states, utcnow()).admitted)

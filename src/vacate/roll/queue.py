@@ -8,9 +8,9 @@ from vacate.admission.halts import Standing, Update, stage_of
 from vacate.admission.index import PoolIndex, exclusion_wait
 from vacate.admission.pools import ROLL_POOL, Pool
 from vacate.admission.states import Held, PoolHistory, PoolState, Request, merged
-from vacate.api.keys import MAINTENANCE_HOLDER
+from vacate.api.keys import HELD_BY, MAINTENANCE_HOLDER
 from vacate.api.maintenance import Maintenance, node_name_of
-from vacate.clock import utcnow
+from vacate.clock import monotonic, utcnow
 from vacate.kube.objects import Node
 from vacate.nodes.probe import has_probe
 from vacate.nodes.record import holders, own_labels
@@ -20,6 +20,7 @@ from vacate.text import name_some
 from vacate.waits import Code, Wait
 
 _COMMAND = Update("command")
+_PROBE_SECONDS = 30.0  # an older one is from a leader that was killed, whose successor decides again
 
 
 def _is_admitted(item: Maintenance) -> bool:
@@ -38,6 +39,7 @@ class RollQueue:
         )
         self.index = PoolIndex((), {}, ())
         self._last_zone: str | None = None
+        self._probes: dict[str, float] = {}  # when each was first seen
         self.serial: Collection[str] = ()  # the nodes whose drains, by the plan, could wait for each other
 
     def update_pools(self) -> None:
@@ -61,11 +63,14 @@ class RollQueue:
 
     def requests(self) -> list[Request]:
         waiting = (name for name in self._fleet.unfinished if name not in self._active)
-        return [self.request(node) for node in map(self._fleet.nodes.get, waiting) if node]
+        theirs = {item.node for item in self.held_by_maintenances()} & self.index.nodes.cordoned
+        return [self._request(node, node.name in theirs) for node in map(self._fleet.nodes.get, waiting) if node]
 
-    def request(self, node: Node) -> Request:
+    def _request(self, node: Node, is_shared: bool) -> Request:
         index, name, labels = self.index, node.name, own_labels(node)
         state = "held" if self.holds(name) else index.node_state(name)
+        if is_shared and state == "cordonedEarly":
+            state = "unavailable"  # not "held": it has no slot in the roll's own pool
         if not self._fleet.needs_command(name):  # it only has to come back, which no pool may hold up
             return Request(name, name, state, (), labels)
         pools, others = index.must_fit(name, ROLL_POOL), self._shared.maintenances
@@ -79,16 +84,12 @@ class RollQueue:
         updates = () if self._fleet.states[name].is_begun else (_COMMAND,)
         return Request(name, name, state, pools, labels, updates=updates, blocked=blocked)
 
-    def states(self, *, probes: bool = False) -> dict[str, PoolState]:
-        """With `probes`, nodes that the leader is admitting count: it decides on what preceded each probe."""
+    def states(self, asked: str = "") -> dict[str, PoolState]:
+        """`asked` is the node that the leader may be admitting for this roll."""
         fleet, index = self._fleet, self.index
-        probed = fleet.nodes.by(has_probe, True) if probes else ()
-        held = [
-            *self._held(),
-            *self.held_by_maintenances(),
-            *(self._held_by_other(node.name, node.uid) for node in probed),
-        ]
-        states = index.states(held, self._history(), fleet.nodes.get)
+        held = [*self._held(), *self.held_by_maintenances(), *(item for item in self._probed() if item.node != asked)]
+        cordoned_early = index.nodes.cordoned - {item.node for item in held}
+        states = index.states(held, self._history(), fleet.nodes.get, cordoned_early)
         halts = "what failed last time goes first: "
         standings = {name: Standing("Failed", halts + name) for name, state in fleet.states.items() if state.failed}
         halt, own = stage_of(standings, utcnow()).wait, states[ROLL_POOL]
@@ -116,6 +117,13 @@ class RollQueue:
             if item.roll != fleet.name or item.spec.node_name in fleet.missing:
                 held = self._held_by_other(item.spec.node_name, item.status.node_uid)
                 yield held._replace(failed=item.status.phase == "Failed", is_repair=item.is_repair)
+
+    def _probed(self) -> Iterator[Held]:
+        """The leader decides on what was written before its probe, so such a node may be about to be cordoned."""
+        now, probed = monotonic(), {node.annotations[HELD_BY]: node for node in self._fleet.nodes.by(has_probe, True)}
+        self._probes = {probe: self._probes.get(probe, now) for probe in probed}
+        recent = (node for probe, node in probed.items() if now < self._probes[probe] + _PROBE_SECONDS)
+        return (self._held_by_other(node.name, node.uid) for node in recent)
 
     def _held_by_other(self, node: str, uid: str) -> Held:
         return Held(node, tuple(name for name in self.index.held_in(node, uid) if name != ROLL_POOL))

@@ -46,6 +46,7 @@ from vacate.tasks import gather, stop
 from vacate.waits import Code, Wait
 
 _LOOK_SECONDS = 1.0  # no watch says that an informer's error is over, or that a leader has gone silent
+_LONGEST_SLEEP_SECONDS = 30.0  # the time of day can jump
 
 
 @asynccontextmanager
@@ -304,7 +305,7 @@ class Roll:
         if timeout and monotonic() >= self._idle_since + timeout:
             raise RollError(f"no node could start for {format_duration(timeout)} (--ready-timeout): {wait}")
         left = (wait.until - utcnow()).total_seconds() if wait.until else 0
-        return min(left, _LOOK_SECONDS) if left > 0 else min(timeout or math.inf, _LOOK_SECONDS)
+        return min(left, _LONGEST_SLEEP_SECONDS) if left > 0 else min(timeout or math.inf, _LOOK_SECONDS)
 
     async def _close(self) -> None:
         fleet = self.fleet

@@ -20,7 +20,7 @@ from vacate.nodes.taints import set_taint, taint_patch
 from vacate.tasks import Wakeup, gather, until
 from vacate.triggers import memory
 from vacate.triggers.decision import Decision
-from vacate.triggers.report import INVALID, Report, RuleError
+from vacate.triggers.report import INVALID, RuleError, RuleReport
 from vacate.triggers.requester import Requester
 from vacate.triggers.requests import over_max_nodes, rule_of, todo_taint
 from vacate.triggers.window import Window, fills_window, group_of
@@ -64,7 +64,7 @@ class Controller(Generic[S]):
 class Context:
     """Runs one version of one rule. With `dryRun`, `apply` and `annotate_node` change nothing."""
 
-    def __init__(self, cache: Cache, rules: Informer[MaintenanceRule], report: Report) -> None:
+    def __init__(self, cache: Cache, rules: Informer[MaintenanceRule], report: RuleReport) -> None:
         self.cache, self._rules, self.report, self.rule = cache, rules, report, report.rule
         self.dry_run = self.rule.spec.dry_run
         self._requester = Requester(cache.client, self.rule, cache.recorder, cache)

@@ -41,7 +41,7 @@ def summarise(problems: Mapping[tuple[str, str], str]) -> tuple[str, str]:
     return keys[0][0], "; ".join(problems[key] for key in keys[:3]) + more
 
 
-class Report:
+class RuleReport:
     """Collects what one version of a rule says. `changed` is called when there may be something to write."""
 
     def __init__(self, cache: Cache, rule: MaintenanceRule, changed: Callable[[], None]) -> None:

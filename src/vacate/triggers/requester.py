@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from vacate.api import requests
-from vacate.api.keys import ANSWERED_PREFIX, CAUSE, REMOTE_ANSWERED_PREFIX, REMOTE_RULE, RETRY, RULE
+from vacate.api.keys import ANSWERED_PREFIX, CAUSE, FIRING, REMOTE_ANSWERED_PREFIX, REMOTE_RULE, RETRY, RULE
 from vacate.api.maintenance import MAINTENANCES, Maintenance, Work
 from vacate.api.rule import MaintenanceRule, maintenance_name
 from vacate.errors import NotFoundError, VacateError
@@ -87,6 +87,11 @@ class Requester:
             return Applied("TooManyNodes", too_many)
         if self._rule.spec.dry_run:
             return self.announce("DryRun", name, decision.request) if requests_one else applied
+        # What is remembered is not asked for again. So a signal is remembered once a Maintenance has it, which an alert
+        # does only after the write below, and before that write can let the Maintenance expire.
+        is_covered = item is not None and not requests_one and FIRING not in item.annotations
+        if is_covered:
+            await self._remember(node, decision)
         if item and not item.terminating and decision.withdraw:
             if not await delete(self._client, item, self._maintenances):
                 return None
@@ -97,11 +102,14 @@ class Requester:
             if not await self._request(name, decision):
                 return None
             applied = self.announce("Requested", name, decision.request)
-        # After the Maintenance is stored, never before: what is remembered is not asked for again.
+        if not is_covered:
+            await self._remember(node, decision)
+        return applied
+
+    async def _remember(self, node: Node | None, decision: Decision) -> None:
         if node and (answered := decision.answered) is not None:
             change = answered if callable(answered) else lambda _: answered
             await remember(self._client, node, self.memory_key, change, self._nodes)
-        return applied
 
     async def _request(self, node: str, decision: Decision) -> bool:
         annotations = {key: value for key, value in decision.annotations.items() if value is not None}

@@ -14,7 +14,7 @@ from vacate.tasks import gather, stop
 from vacate.triggers.context import Context
 from vacate.triggers.garbage import collect_garbage
 from vacate.triggers.registry import CONTROLLERS
-from vacate.triggers.report import INVALID, Report, RuleError
+from vacate.triggers.report import INVALID, RuleError, RuleReport
 from vacate.triggers.requests import rule_of
 
 _STATUS_DELAY_SECONDS = 0.2  # a burst of changes makes one write
@@ -35,7 +35,7 @@ class _Runner:
         self._cache, self._rules = cache, rules
         self._queue = WorkQueue("rules", self._reconcile, workers=_MOST_RULES)
         self._statuses = WorkQueue("rule-status", self._write_status)
-        self._reports: dict[str, Report] = {}  # of each rule's present version
+        self._reports: dict[str, RuleReport] = {}  # of each rule's present version
         self._running: dict[str, asyncio.Task[None]] = {}
 
     async def run(self) -> None:
@@ -60,7 +60,7 @@ class _Runner:
         if running := self._running.pop(rule.name, None):
             running.cancel()
         if new:
-            self._reports[rule.name] = Report(self._cache, new, changed)
+            self._reports[rule.name] = RuleReport(self._cache, new, changed)
         self._queue.enqueue(rule.name)
 
     def _maintenance_changed(self, old: Maintenance | None, new: Maintenance | None) -> None:
@@ -83,7 +83,7 @@ class _Runner:
         if not running.cancelled():
             running.result()
 
-    async def _run_rule(self, report: Report) -> None:
+    async def _run_rule(self, report: RuleReport) -> None:
         context = Context(self._cache, self._rules, report)
         try:
             context.require(rule_problem(report.rule))

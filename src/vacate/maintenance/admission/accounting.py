@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from vacate.admission.decide import request_wait
 from vacate.admission.halts import Standing, Update, failed_updates, haltable_updates, stage_of, standing_of
 from vacate.admission.index import PoolIndex, exclusion_wait
-from vacate.admission.pools import DEFAULT, read_pool, stop_wait
+from vacate.admission.pools import read_pool, stop_wait
 from vacate.admission.states import Held, PoolState, Request
 from vacate.api.keys import MAINTENANCE_HOLDER, OWN_POOLS, RULE
 from vacate.api.maintenance import Maintenance, node_name_of
@@ -76,7 +76,7 @@ class Accounting:
             item.uid,
             name,
             "held" if holding else index.node_state(name, cordon_due=cordon_due),
-            tuple(pool for pool in index.must_fit(name, rule) if not (item.roll and pool == DEFAULT.name)),
+            index.must_fit(name, rule),
             labels=own_labels(node),
             priority=spec.priority,
             has_deadline=spec.deadline is not None,

@@ -6,7 +6,7 @@ from vacate.kube.informer import Informer
 from vacate.kube.objects import Node
 from vacate.nodes.lock import Claim, claim_on
 
-_UNLOCKED_SECONDS = 3.0  # the lock moves when its node is deleted
+_UNLOCKED_SECONDS = 5.0  # the lock is written again when its node is deleted or registers anew
 
 
 def _run_of(node: Node) -> str:
