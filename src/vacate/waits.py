@@ -78,9 +78,11 @@ class Code(Named):
     Zone = auto()
 
     # A node's return.
+    ConditionWorse = auto()
     DaemonSetNotReady = auto()
     LeaseForbidden = auto()
     NetworkUnavailable = auto()
+    NewTaint = auto()
     NodeGone = auto()
     NoHeartbeat = auto()
     NoLease = auto()
@@ -88,6 +90,8 @@ class Code(Named):
     NotDeleted = auto()
     NotReady = auto()
     NotRebooted = auto()
+    ResourceLost = auto()
+    StaticPodNotReady = auto()
     VerifyFailed = auto()
     Verifying = auto()
 

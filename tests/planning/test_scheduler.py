@@ -19,7 +19,7 @@ from tests.planning.snapshots import (
     spread,
 )
 from vacate.errors import VacateError
-from vacate.planning.quantities import thousandths
+from vacate.kube.quantities import thousandths
 from vacate.sandbox import manifests as m
 
 REGION = "topology.kubernetes.io/region"

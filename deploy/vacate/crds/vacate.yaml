@@ -227,6 +227,10 @@ spec:
                           description: For one check., default: 30s}
                 maxItems: 32
                 description: With none, the node is held until this object is deleted.
+              expectChanges:
+                type: array
+                items: {type: string, maxLength: 1024}
+                description: Conditions, taint keys, resources, DaemonSets and static pods that the steps change on purpose.
               onSuccess: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: An action
                   to run once the steps have succeeded.}
               afterSteps:
@@ -282,6 +286,26 @@ spec:
                 type: array
                 items: {type: string}
                 description: The DaemonSets whose pod on the node was Ready before the first step.
+              baseline:
+                description: The node just before the work. It is back when none of this is worse.
+                type: object
+                properties:
+                  conditions:
+                    type: object
+                    additionalProperties: {type: string}
+                    description: The status of each.
+                  taints:
+                    type: array
+                    items: {type: string}
+                    description: Those that keep pods off, as KEY:EFFECT.
+                  allocatable:
+                    type: object
+                    additionalProperties: {type: string}
+                    description: What it offered.
+                  staticPods:
+                    type: array
+                    items: {type: string}
+                    description: Those that were Ready, without the node's name.
               availableBefore:
                 type: object
                 additionalProperties: {type: integer, format: int64}
@@ -922,6 +946,10 @@ spec:
                               description: For one check.}
                     maxItems: 32
                     description: With none, the node is held until this object is deleted.
+                  expectChanges:
+                    type: array
+                    items: {type: string, maxLength: 1024}
+                    description: Conditions, taint keys, resources, DaemonSets and static pods that the steps change on purpose.
                   onSuccess: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: An action
                       to run once the steps have succeeded.}
                   afterSteps:

@@ -160,6 +160,12 @@ class Work(Part, frozen=True, kw_only=True):
     steps: Annotated[
         tuple[Step, ...], Doc(description="With none, the node is held until this object is deleted.", max_length=32)
     ] = ()
+    expect_changes: Annotated[
+        tuple[Text, ...] | None,
+        Doc(
+            description="Conditions, taint keys, resources, DaemonSets and static pods that the steps change on purpose."
+        ),
+    ] = None
     on_success: Annotated[Name | None, Doc(description="An action to run once the steps have succeeded.")] = None
     after_steps: Annotated[
         Literal["Release", "Hold", "Remove"], Doc(description="Release the node, keep it, or wait for its deletion.")
@@ -191,6 +197,15 @@ class StepStatus(Part, frozen=True, kw_only=True):
     version: Annotated[str, Doc(description="spec.version at the start of the latest try.")] = ""
 
 
+class Baseline(Part, frozen=True, kw_only=True):
+    """The node just before the work. It is back when none of this is worse."""
+
+    conditions: Annotated[dict[str, str], Doc(description="The status of each.")] = {}
+    taints: Annotated[tuple[str, ...], Doc(description="Those that keep pods off, as KEY:EFFECT.")] = ()
+    allocatable: Annotated[dict[str, str], Doc(description="What it offered.")] = {}
+    static_pods: Annotated[tuple[str, ...], Doc(description="Those that were Ready, without the node's name.")] = ()
+
+
 class MaintenanceStatus(Part, frozen=True, kw_only=True):
     """Written by the controller."""
 
@@ -214,6 +229,7 @@ class MaintenanceStatus(Part, frozen=True, kw_only=True):
     daemon_sets: Annotated[
         tuple[str, ...], Doc(description="The DaemonSets whose pod on the node was Ready before the first step.")
     ] = ()
+    baseline: Baseline | None = None
     available_before: Annotated[
         dict[str, int], Doc(description="With afterSteps: Remove, the available nodes of each pool, this one included.")
     ] = {}

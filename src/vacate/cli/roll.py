@@ -50,6 +50,14 @@ _NAMED, _WAVES = 20, 10  # nodes and waves in the prompt
 @flag("--cooldown", group=_ROLL, type=DURATION, default=0, help="Pause between a node's return and the next start.")
 @switch("--expect-reboot", group=_ROLL, help="A node is back only once it has a new boot ID.")
 @switch("--expect-replacement", group=_ROLL, help="The command deletes the machine; wait for a new node instead.")
+@flag(
+    "--expect-change",
+    "expect_changes",
+    group=_ROLL,
+    multiple=True,
+    metavar="KEY",
+    help="A condition, taint, resource, DaemonSet or static pod that the command changes on purpose. Repeatable.",
+)
 @flag("--verify", group=_ROLL, metavar="COMMAND", help="A node is back only once this command exits with 0.")
 @flag("--pause-after", group=_ROLL, type=INTEGER, default=0, metavar="N", help="Stop after this many nodes.")
 @flag("--name", group=_ROLL, help="Identify the roll by this, so that it can be resumed with another command.")

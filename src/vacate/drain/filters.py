@@ -13,7 +13,6 @@ from vacate.drain.config import DrainConfig
 from vacate.drain.workloads import lineage
 from vacate.kube.objects import CORDON_TAINT, Pod
 from vacate.kube.selectors import parse_selector
-from vacate.nodes.back import daemon_set_of as daemon_set_of
 from vacate.text import name_some
 
 SYSTEM_CRITICAL = 2_000_000_000  # the lowest priority of Kubernetes' built-in classes
@@ -164,6 +163,14 @@ def _holds_resources(pod: Pod, config: DrainConfig) -> bool:
 
 def _matches(selectors: Iterable[str], pod: Pod) -> bool:
     return any(parse_selector(text).matches(pod.labels) for text in selectors)
+
+
+def daemon_set_of(pod: Pod) -> str | None:
+    """The `namespace/name` of the DaemonSet that controls this unfinished pod."""
+    owner = pod.controller
+    if owner and not pod.finished and (owner.api_version, owner.kind) == ("apps/v1", "DaemonSet"):
+        return f"{pod.namespace}/{owner.name}"
+    return None
 
 
 def is_mirror_pod(pod: Pod) -> bool:

@@ -4,7 +4,7 @@ from vacate.kube.objects import Node, Taint, find_condition
 from vacate.nodes.record import own_labels
 
 OUT_OF_SERVICE = Taint("node.kubernetes.io/out-of-service", "nodeshutdown", "NoExecute")
-_REMOVAL_TAINTS = ("karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler", OUT_OF_SERVICE.key)
+REMOVAL_TAINTS = ("karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler", OUT_OF_SERVICE.key)
 _QUORUM_ROLES = ("control-plane", "controlplane", "master", "etcd")
 _QUORUM_LABELS = frozenset(f"node-role.kubernetes.io/{role}" for role in _QUORUM_ROLES)
 
@@ -18,7 +18,7 @@ def why_being_removed(node: Node) -> str:
     """As in the next two, the answer follows "node a is", and is empty if it is not so."""
     if node.terminating:
         return "being deleted"
-    return next((f"tainted {taint.key}" for taint in node.spec.taints if taint.key in _REMOVAL_TAINTS), "")
+    return next((f"tainted {taint.key}" for taint in node.spec.taints if taint.key in REMOVAL_TAINTS), "")
 
 
 def why_unhealthy(node: Node) -> str:

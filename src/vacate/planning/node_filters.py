@@ -16,9 +16,9 @@ from vacate.kube.objects import (
     Taint,
     Toleration,
 )
+from vacate.kube.quantities import thousandths
 from vacate.kube.selectors import Requirement
 from vacate.planning.node_sets import Domains, NodeSet, Ranking, node_set
-from vacate.planning.quantities import thousandths
 from vacate.planning.resources import Amounts, requests
 
 Rule = tuple[str, NodeSet]  # what rules nodes out, and the nodes that it lets through

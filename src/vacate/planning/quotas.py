@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from functools import lru_cache
 
 from vacate.kube.objects import Pod, Quota, Scheduling, Scope
+from vacate.kube.quantities import thousandths
 from vacate.kube.selectors import Requirement
-from vacate.planning.quantities import thousandths
 from vacate.planning.resources import ONE, requests, total_of
 from vacate.planning.snapshot import Snapshot
 

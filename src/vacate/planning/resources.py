@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal
 
 from vacate.kube.objects import Port, Resources, Scheduling
-from vacate.planning.quantities import thousandths
+from vacate.kube.quantities import thousandths
 
 Amounts = tuple[tuple[str, int], ...]  # in thousandths, sorted by resource
 ONE = 1000

@@ -11,8 +11,8 @@ from vacate import process
 from vacate.backoff import backoff_seconds
 from vacate.durations import format_duration
 from vacate.errors import ConfigError
+from vacate.health.back import may_be_reboot
 from vacate.kube.objects import Node
-from vacate.nodes.back import may_be_reboot
 from vacate.nodes.placeholders import environment, fill, placeholders
 from vacate.roll.events import RollError
 from vacate.roll.options import Action

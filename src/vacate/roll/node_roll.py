@@ -19,11 +19,12 @@ from vacate.drain.operations import clean_up, drain_node
 from vacate.drain.progress import OnProgress
 from vacate.durations import format_duration
 from vacate.errors import NotFoundError, VacateError
+from vacate.health.back import Before, ready_daemon_sets, wait_until_back
+from vacate.health.comparison import baseline_of
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node, Pod, node_of
 from vacate.kube.replies import is_refusal
-from vacate.nodes.back import Before, ready_daemon_sets, wait_until_back
 from vacate.nodes.lock import NodeLock, working_on
 from vacate.nodes.record import hold_patch, is_held_by, release_patch
 from vacate.nodes.rules import is_quorum_member
@@ -180,8 +181,13 @@ class NodeRoll:
                 raise RollError("someone uncordoned it after its drain, so its command was not run")
 
         # Those of an earlier try stay: its command may be what broke them.
-        agents = tuple(sorted({*fleet.states[name].daemon_sets, *ready_daemon_sets(self._pods.by(node_of, name))}))
-        started = {"boot_id": node.boot_id, "daemon_sets": agents, "command": command_digest(roll.command)}
+        state, pods = fleet.states[name], self._pods.by(node_of, name)
+        started = {
+            "daemon_sets": tuple(sorted({*state.daemon_sets, *ready_daemon_sets(pods)})),
+            "baseline": state.baseline or baseline_of(node, pods),
+            "boot_id": node.boot_id,
+            "command": command_digest(roll.command),
+        }
         self.draining = False
         await fleet.advance(name, still_held, phase="running", drained=utcnow(), pods_moved=self._pods_moved, **started)
         fleet.report("running", name)
@@ -202,7 +208,14 @@ class NodeRoll:
         """Return the node, or its replacement, once it is back."""
         fleet, name, roll = self._fleet, self._name, self._roll
         state = fleet.states[name]
-        before = Before(boot_id=state.boot_id, expect_reboot=roll.expect_reboot, daemon_sets=state.daemon_sets)
+        before = Before(
+            boot_id=state.boot_id,
+            expect_reboot=roll.expect_reboot,
+            daemon_sets=state.daemon_sets,
+            baseline=state.baseline,
+            expect_changes=roll.expect_changes,
+            expect_replacement=roll.expect_replacement,
+        )
         on_wait = partial(self._on_wait, kind="returning")
 
         def on_warning(reason: Wait) -> None:
@@ -231,7 +244,9 @@ class NodeRoll:
             if not fleet.is_gone(name) and not is_held_by(node, fleet.holder):
                 message = f"node {name} was uncordoned by someone else before it was back"
                 self._report("warning", code="Uncordoned", message=message)
-            await self._retrying(lambda: self._release(phase="done", failed=False, finished=utcnow(), daemon_sets=()))
+            await self._retrying(
+                lambda: self._release(phase="done", failed=False, finished=utcnow(), daemon_sets=(), baseline=None)
+            )
         # Kubernetes lifts its own taints a moment later. Until then the next node's pods could not come here.
         await until(lambda: _takes_pods(fleet.nodes.get(node.name)), fleet.nodes, within=_LAG_SECONDS)
         fleet.report("rolled", name, message=f"replaced by {node.name}" if self._roll.expect_replacement else "")
@@ -261,9 +276,11 @@ class NodeRoll:
                 await asyncio.sleep(backoff.after(error))
 
     def _on_wait(self, reason: Wait, kind: RollEventType = "waiting") -> None:
-        if reason.message != self._waiting_for:
-            self._waiting_for = reason.message
-            self._fleet.report(kind, self._name, reason.code, reason.message)
+        # ssh's 255 is also how a refused connection ends, which is better said now than at the timeout.
+        message = f"{self._exit}, and {reason}" if self._exit and reason.code is Code.NotRebooted else str(reason)
+        if str(reason) != self._waiting_for:
+            self._waiting_for = str(reason)
+            self._fleet.report(kind, self._name, reason.code, message)
 
     @asynccontextmanager
     async def _within(self, seconds: float, failure: str, flag: str) -> AsyncIterator[None]:

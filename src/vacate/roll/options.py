@@ -19,7 +19,7 @@ def check_name(name: str) -> None:
 
 
 class RollOptions(msgspec.Struct, frozen=True, kw_only=True):
-    """Apart from `command`, `action` and `taint`, each field is the `vacate roll` flag of the same name."""
+    """Apart from `command`, `action`, `taint` and `expect_changes`, each field is the `vacate roll` flag of the same name."""
 
     command: tuple[str, ...] = ()
     action: Action | None = None  # a program's, in place of the command
@@ -34,6 +34,7 @@ class RollOptions(msgspec.Struct, frozen=True, kw_only=True):
     verify: tuple[str, ...] = ()
     pause_after: int = 0  # 0: never
     expect_replacement: bool = False
+    expect_changes: tuple[str, ...] = ()
     ignore_pools: bool = False
 
     def __post_init__(self) -> None:

@@ -8,10 +8,11 @@ from typing import Literal
 import msgspec
 
 from vacate.api.keys import ROLL
+from vacate.api.maintenance import Baseline
+from vacate.health.back import has_rebooted
 from vacate.kube.objects import CORDON_TAINT, Node, Taint
 from vacate.kube.selectors import parse_selector
 from vacate.kube.writes import Patch
-from vacate.nodes.back import has_rebooted
 from vacate.nodes.taints import changed_taints, has_taint, taint_id
 from vacate.roll.options import RollOptions
 
@@ -32,6 +33,7 @@ class RollState(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     boot_id: str = ""  # from before the command
     finished: datetime | None = None
     daemon_sets: tuple[str, ...] = ()  # those that had a Ready pod there before the command
+    baseline: Baseline | None = None  # likewise, the rest of the node
     command: str = ""  # the digest of the command that was started there
     missing: tuple[str, ...] = ()  # other nodes, whose Node vanished after their command had started
     # For the report of a later run, and the estimate. The times are those of the node's last try.

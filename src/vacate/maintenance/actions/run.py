@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from vacate import process
 from vacate.durations import format_duration
+from vacate.health.back import may_be_reboot
 from vacate.maintenance.actions.calls import ActionError, Call
 from vacate.maintenance.actions.http import call_url, query_prometheus
 from vacate.maintenance.actions.jobs import run_job
 from vacate.maintenance.cache import Cache
-from vacate.nodes.back import may_be_reboot
 from vacate.nodes.record import own_labels
 
 _OUTPUT_LINES = 100

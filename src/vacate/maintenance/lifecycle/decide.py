@@ -15,6 +15,7 @@ from vacate.api.keys import BEFORE_DRAIN, FINALIZER, FORCE, KEEP, RETRY, SKIP_BA
 from vacate.api.maintenance import Maintenance
 from vacate.drain.filters import daemon_set_of, is_mirror_pod
 from vacate.durations import parse_duration, timestamp
+from vacate.health.back import has_rebooted
 from vacate.kube.objects import Node, Pod
 from vacate.maintenance.admission.ledger import Slot
 from vacate.maintenance.drain_options import digest
@@ -35,7 +36,6 @@ from vacate.maintenance.lifecycle.status import (
     without_cordon,
     without_node,
 )
-from vacate.nodes.back import has_rebooted
 from vacate.nodes.record import release_patch
 from vacate.roll.state import roll_of, state_of
 from vacate.text import name_some
@@ -217,6 +217,7 @@ class _Rules:
         elif act in (Act.Prepare, Act.Run, Act.AwaitReboot, Act.Check, Act.AwaitNode):
             node = "" if act == Act.Run else status.node_uid  # an action goes on while its node registers anew
             operation = f"{act}/{self.index}/{sum(step.attempt for step in status.steps)}/{node}"
+            operation += "".join(f"/{key}" for key in self.spec.expect_changes or ()) if act is Act.AwaitNode else ""
         if act not in (Act.Wait, Act.Queue, Act.AwaitReboot) and status.phase != "Failed":
             waiting = self.observed.progress or waiting
         status = replace(status, waiting_for=waiting[:LONGEST_MESSAGE])

@@ -8,9 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from vacate.api.keys import RETRY
-from vacate.api.maintenance import Maintenance, Work
+from vacate.api.maintenance import Baseline, Maintenance, Work
 from vacate.backoff import backoff_seconds
 from vacate.drain.filters import daemon_set_of
+from vacate.health.back import has_rebooted, ready_daemon_sets
 from vacate.kube.objects import Node, Pod
 from vacate.maintenance.drain_options import digest
 from vacate.maintenance.lifecycle.status import (
@@ -24,7 +25,6 @@ from vacate.maintenance.lifecycle.status import (
     without_cordon,
     without_node,
 )
-from vacate.nodes.back import has_rebooted, ready_daemon_sets
 from vacate.text import name_some
 
 
@@ -36,6 +36,7 @@ class Result(msgspec.Struct, frozen=True):
     # NotDrained: the step may not start, and it is not to blame. NoReboot: no reboot can have caused the failure.
     code: Literal["", "NotDrained", "NoReboot"] = ""
     boot_id: str = ""  # from Prepare
+    baseline: Baseline | None = None  # from Prepare
     pods_evicted: int = 0  # from Drain
 
 
@@ -80,6 +81,8 @@ def retried(item: Maintenance, status: Status, *, on_new_node: bool) -> Status:
         for entry in status.steps
     )
     status = replace(without_failure(status), steps=steps, node_uid="" if on_new_node else status.node_uid)
+    if on_new_node:  # another machine is not compared with the first
+        status = replace(status, baseline=None)
     return replace(with_steps_of(item.spec, status), phase="Pending", observed_retry=item.annotations.get(RETRY, ""))
 
 
@@ -125,6 +128,7 @@ def prepared(
     restarted = f"{step.daemon_set.namespace}/{step.daemon_set.name}" if step.daemon_set else ""
     if not has_started(status):
         status = replace(status, daemon_sets=ready_daemon_sets(pods))
+    status = replace(status, baseline=status.baseline or result.baseline)
     status = with_step(
         without_failure(status),
         index,

@@ -13,8 +13,10 @@ from vacate.drain.check import check_drained
 from vacate.drain.context import Engine
 from vacate.durations import parse_duration
 from vacate.errors import NotFoundError, VacateError
+from vacate.health.back import Before, has_rebooted, wait_until_back
+from vacate.health.comparison import baseline_of
 from vacate.kube.kinds import JOBS, NODES
-from vacate.kube.objects import Node, NodeMeta
+from vacate.kube.objects import Node, NodeMeta, node_of
 from vacate.kube.writes import Patch, update, whole_status
 from vacate.maintenance.actions.calls import ActionError, Call
 from vacate.maintenance.actions.daemon_sets import restart_pod
@@ -27,7 +29,6 @@ from vacate.maintenance.lifecycle.cordons import fence
 from vacate.maintenance.lifecycle.drains import config_of
 from vacate.maintenance.lifecycle.outcomes import Result
 from vacate.maintenance.lifecycle.status import after, is_drained, step_at, with_conditions
-from vacate.nodes.back import Before, has_rebooted, wait_until_back
 from vacate.nodes.lock import EXPIRY_SECONDS, NodeLock
 from vacate.tasks import until
 from vacate.waits import Code
@@ -56,7 +57,7 @@ class Steps:
         if result := await self._not_drained(item, index, node):
             return result
         self._prepared = node.uid
-        return Result(boot_id=node.boot_id)
+        return Result(boot_id=node.boot_id, baseline=baseline_of(node, self._cache.pods.by(node_of, node.name)))
 
     async def run(self, item: Maintenance, index: int) -> Result:
         cache, step, entry = self._cache, step_at(item.spec, item.status, index), item.status.steps[index]
@@ -126,15 +127,20 @@ class Steps:
         return Result(error=error)
 
     async def await_node(self, item: Maintenance) -> Result:
-        cache, name = self._cache, item.spec.node_name
+        cache, name, status = self._cache, item.spec.node_name, item.status
         boot_id = next((entry.boot_id for entry in item.status.steps if entry.attempt), "")
         await wait_until_back(
             cache.client,
             cache.nodes,
             cache.pods,
             name,
-            Before(boot_id=boot_id, daemon_sets=item.status.daemon_sets),
-            lambda reason: self._show(f"node {name} to be back: {reason.message}"),
+            Before(
+                boot_id=boot_id,
+                daemon_sets=status.daemon_sets,
+                baseline=status.baseline,
+                expect_changes=item.spec.expect_changes or (),
+            ),
+            lambda reason: self._show(f"node {name} to be back: {reason}"),
             lambda reason: cache.recorder.node(name, reason.code, reason.message, warning=True),
         )
         return Result()

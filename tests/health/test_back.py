@@ -5,12 +5,12 @@ import msgspec
 import pytest
 
 from tests.nodes.test_node_rules import node
+from vacate.health.back import Before, belongs_on, ready_daemon_sets, wait_until_back, why_not_back
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import LEASES, NODES, PODS
 from vacate.kube.kubeconfig import ConnectOptions
 from vacate.kube.objects import Workload
-from vacate.nodes.back import Before, belongs_on, ready_daemon_sets, wait_until_back, why_not_back
 from vacate.sandbox import manifests as m
 from vacate.sandbox.kubelet import LEASE_NAMESPACE
 from vacate.sandbox.stage import until

@@ -5,8 +5,11 @@ from contextlib import AsyncExitStack
 
 import msgspec
 
+from vacate.api.maintenance import Baseline
 from vacate.backoff import Backoff
+from vacate.drain.filters import daemon_set_of
 from vacate.errors import MissingPermissionError, VacateError
+from vacate.health.comparison import is_expected, worsened
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import DAEMON_SETS, LEASES, NODE_LEASE_NAMESPACE
@@ -30,14 +33,9 @@ class Before(msgspec.Struct, frozen=True, kw_only=True):
     boot_id: str = ""
     expect_reboot: bool = False
     daemon_sets: tuple[str, ...] = ()  # from `ready_daemon_sets`
-
-
-def daemon_set_of(pod: Pod) -> str | None:
-    """The `namespace/name` of the DaemonSet that controls this unfinished pod."""
-    owner = pod.controller
-    if owner and not pod.finished and (owner.api_version, owner.kind) == ("apps/v1", "DaemonSet"):
-        return f"{pod.namespace}/{owner.name}"
-    return None
+    baseline: Baseline | None = None  # None if an earlier release began the work
+    expect_changes: Collection[str] = ()
+    expect_replacement: bool = False
 
 
 def ready_daemon_sets(pods: Iterable[Pod]) -> tuple[str, ...]:
@@ -197,8 +195,14 @@ class _Watch:
         if self._has_lease and self._restarted_at is not None and heartbeats < self._restarted_at + 2:
             pods = [pod for pod in pods if (pod.uid, pod.ready_since) not in self._first_pods]
         unready = []
-        for key in set(self._before.daemon_sets).difference(ready_daemon_sets(pods)):
+        before = self._before
+        for key in set(before.daemon_sets).difference(ready_daemon_sets(pods)):
+            if is_expected(key, before.expect_changes):
+                continue
             namespace, _, name = key.partition("/")
             if key in present or belongs_on(await self._client.find(DAEMON_SETS, name, namespace), node):
                 unready.append(key)
-        return why_not_back(node, self._before, heard=heard, unready=unready)
+        if (reason := why_not_back(node, before, heard=heard, unready=unready)) or not before.baseline:
+            return reason
+        worse = worsened(before.baseline, node, pods, before.expect_changes, is_replacement=before.expect_replacement)
+        return next(worse, None)
