@@ -132,9 +132,11 @@ class Cluster:
         selector: str = "",
         max_unavailable: int | str = 1,
         topology_key: str = "",
-        expect_reboot: bool = False,
-        expect_replacement: bool = False,
+        expect_reboot: bool | None = None,
+        expect_replacement: bool | None = None,
         expect_changes: Sequence[str] = (),
+        verify: Sequence[str] | None = None,
+        gate: Sequence[str] | None = None,
         command_timeout: float = 0,
         ready_timeout: float = 900,
         keep_one_ready: bool = True,
@@ -160,7 +162,9 @@ class Cluster:
             topology_key=topology_key,
             expect_reboot=expect_reboot,
             expect_replacement=expect_replacement,
-            expect_changes=(expect_changes,) if isinstance(expect_changes, str) else tuple(expect_changes),
+            expect_changes=_as_words(expect_changes),
+            verify=None if verify is None else _as_words(verify),
+            gate=None if gate is None else _as_words(gate),
             command_timeout=command_timeout,
             ready_timeout=ready_timeout,
             ignore_pools=ignore_pools,
@@ -203,6 +207,10 @@ class Cluster:
         return await plan_nodes(
             self._client, names, selector, DrainConfig.of(options), all_nodes=all_nodes, each_alone=each_alone
         )
+
+
+def _as_words(words: Sequence[str]) -> tuple[str, ...]:
+    return tuple(filter(None, [words]) if isinstance(words, str) else words)
 
 
 def _refuse_blockers(findings: Sequence["Finding"]) -> None:

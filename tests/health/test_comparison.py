@@ -82,8 +82,8 @@ async def members_and_a_bad_upgrade(cluster):
     await cluster.add(*(m.pod(f"etcd-{name}", name, annotations=MIRROR) for name in "abc"), running=3)
     kubectl = f"{cluster.sandbox.program('kubectl')} --kubeconfig {cluster.kubeconfig} -n {cluster.namespace}"
     pod = "pod/etcd-$VACATE_NODE"
-    script = f"{kubectl} annotate --overwrite {pod} sandbox.vacate.dev/ready=false; {kubectl} wait --for=condition=Ready=false {pod}"
-    return ["sh", "-ec", script]
+    breaks = f"{kubectl} annotate --overwrite {pod} sandbox.vacate.dev/ready=false"
+    return ["sh", "-ec", f"{breaks}; {kubectl} wait --for=condition=Ready=false {pod}"]
 
 
 async def broken(cluster):

@@ -162,9 +162,7 @@ class Work(Part, frozen=True, kw_only=True):
     ] = ()
     expect_changes: Annotated[
         tuple[Text, ...] | None,
-        Doc(
-            description="Conditions, taint keys, resources, DaemonSets and static pods that the steps change on purpose."
-        ),
+        Doc(description="The conditions, taints, resources and node's own pods that the steps change on purpose."),
     ] = None
     on_success: Annotated[Name | None, Doc(description="An action to run once the steps have succeeded.")] = None
     after_steps: Annotated[

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
+from click.core import ParameterSource
 from msgspec.structs import replace
 
 from vacate.cli.connection import connect_options, connection_flags, ignored_namespace, run
@@ -59,6 +60,7 @@ _NAMED, _WAVES = 20, 10  # nodes and waves in the prompt
     help="A condition, taint, resource, DaemonSet or static pod that the command changes on purpose. Repeatable.",
 )
 @flag("--verify", group=_ROLL, metavar="COMMAND", help="A node is back only once this command exits with 0.")
+@flag("--gate", group=_ROLL, metavar="COMMAND", help="Must exit with 0 before each node starts, and after the last.")
 @flag("--pause-after", group=_ROLL, type=INTEGER, default=0, metavar="N", help="Stop after this many nodes.")
 @flag("--name", group=_ROLL, help="Identify the roll by this, so that it can be resumed with another command.")
 @flag(
@@ -107,7 +109,9 @@ def roll(
     drain = replace(drain, keep_one_ready=flags.pop("keep_one_ready"))
     how = {"plan": not flags.pop("no_plan"), "ask": not (flags.pop("yes") or output), "as_json": bool(output)}
     command = tuple(click.get_current_context().meta.get("after_dashes", ()))
-    options = RollOptions(command=command, taint=not flags.pop("no_steer"), verify=_words(flags.pop("verify")), **flags)
+    flags |= {name: _words(name, flags[name]) for name in ("verify", "gate")}
+    flags |= {name: None for name in ("verify", "gate", "expect_reboot", "expect_replacement") if not _is_given(name)}
+    options = RollOptions(command=command, taint=not flags.pop("no_steer"), **flags)
     with failure_as_json(bool(output)):
         return run(roll_nodes(connection, names, selector, options, drain, report_path, **how))
 
@@ -163,11 +167,15 @@ async def roll_nodes(
     return await reported(work(), observer, report_path)
 
 
-def _words(verify: str) -> tuple[str, ...]:
+def _is_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
+
+
+def _words(name: str, text: str) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(verify))
+        return tuple(shlex.split(text))
     except ValueError as error:
-        raise ConfigError(f"cannot split --verify {verify!r} into words: {str(error).lower()}") from None
+        raise ConfigError(f"cannot split --{name} {text!r} into words: {str(error).lower()}") from None
 
 
 async def _plan_passes(found: Roll, as_json: bool) -> bool:

@@ -32,7 +32,7 @@ def describe(event: RollEvent) -> str:
     node, nodes = f"node/{event.node}", counted(event.total, "node")
     return {
         "begun": f"resuming: {event.done} of {nodes} rolled" if event.code == "Resumed" else f"rolling {nodes}",
-        "paused": f"waiting to start the next node: {event.message}",
+        "paused": f"waiting to {'start the next node' if event.done < event.total else 'end'}: {event.message}",
         "running": f"{node} running the command",
         "output": f"[{event.node}] {event.message.expandtabs()}",
         "waiting": f"waiting for {node}: {event.message}",

@@ -12,7 +12,7 @@ from vacate.admission.quorum import quorum_wait
 from vacate.admission.states import PoolHistory, PoolState, Request
 from vacate.admission.waves import Forecast, forecast
 from vacate.api.maintenance import MAINTENANCES, Maintenance
-from vacate.clock import utcnow
+from vacate.clock import monotonic, utcnow
 from vacate.errors import ApiError, VacateError
 from vacate.kube.objects import Node
 from vacate.kube.replies import is_refusal
@@ -20,6 +20,7 @@ from vacate.nodes.lock import working_on
 from vacate.nodes.rules import is_quorum_member
 from vacate.roll.evictions import EvictionIndex
 from vacate.roll.fleet import Fleet
+from vacate.roll.gate import RollGate
 from vacate.roll.queue import RollQueue
 from vacate.roll.shared import Shared
 from vacate.roll.slots import ask_for_slot, give_back_slots, is_admitted, roll_served, slot_name, slot_wait, unanswered
@@ -48,6 +49,7 @@ class RollAdmitter:
     def __init__(self, fleet: Fleet, shared: Shared, evictions: EvictionIndex, active: Collection[str]) -> None:
         self._fleet, self.shared, self._evictions, self._active = fleet, shared, evictions, active
         self.queue = RollQueue(fleet, shared, active)
+        self.gate = RollGate(fleet.options.gate or (), shared.changed.set)
         self._asked = ""  # the node for which a request is in the leader's queue
         self._refusal = ""  # why the API server took no such request
         self._slotted: set[str] = set()  # the nodes that started on a slot
@@ -110,11 +112,18 @@ class RollAdmitter:
             self._asked = ""
             return min(decision.waits.values(), key=lambda wait: (wait.until is None, wait.until or now, not wait.pool))
         possible = [request for request in requests if request.uid not in decision.waits]
-        asked = next((request for request in possible if request.node == self._asked), None)
+        asked = next((request for request in possible if request.node == (self._asked or self.gate.asked_for)), None)
         if asked and is_admitted(self._slot(asked.node)):
-            return self._take(asked, slotted=True)
-        ordered = self._in_order(possible, draining)
-        best = admit([asked, *ordered] if asked else ordered, states, now).admitted or asked or ordered[0]
+            best = asked
+        else:
+            ordered = self._in_order(possible, draining)
+            best = admit([asked, *ordered] if asked else ordered, states, now).admitted or asked or ordered[0]
+        # A node that is out of service already may be the very reason why the gate is closed.
+        gate_wait = self.gate.wait(self._fleet.initial[best.node]) if best.pools and best.state != "held" else None
+        is_queued = best.node == self._asked and not (self._no_slots or declared.isdisjoint(best.pools))
+        if gate_wait and (self.gate.failure or not is_queued):
+            self._asked = ""  # a closed gate keeps no slot from others
+            return gate_wait
         if declared.isdisjoint(best.pools):
             return self._take(best, slotted=False)
         if self._no_slots:
@@ -127,7 +136,7 @@ class RollAdmitter:
         if not (slot := self._slot(best.node)):
             await self._ask(best.node)
             return await self._choose(draining) if self._refusal else unanswered(slot_name(self._fleet.name, best.node))
-        return self._take(best, slotted=True) if is_admitted(slot) else slot_wait(slot)
+        return (gate_wait or self._take(best, slotted=True)) if is_admitted(slot) else slot_wait(slot)
 
     def _with_gates(self, states: dict[str, PoolState]) -> dict[str, PoolState]:
         """Only the leader can run a gate, which it does before it gives a slot."""
@@ -147,6 +156,7 @@ class RollAdmitter:
 
     def _take(self, request: Request, *, slotted: bool) -> Request:
         self._asked = "" if self._asked == request.node else self._asked
+        self.gate.voided_at = monotonic()
         (self._slotted.add if slotted else self._slotted.discard)(request.node)
         return request
 

@@ -79,12 +79,17 @@ async def run_action(action: Action, node: Node, timeout: float) -> None:
         raise RollError(f"its callback raised {error!r}") from error
 
 
+async def run_check(command: Sequence[str], node: Node) -> str:
+    """Return how it failed, with the last line that it printed, or ""."""
+    last: deque[str] = deque(maxlen=1)
+    status = await _run(command, node, last.append)
+    return f"{process.describe_exit(status)}{f': {last.pop()[:200]}' if last else ''}" if status else ""
+
+
 async def verify(command: Sequence[str], node: Node, on_wait: Callable[[Wait], None]) -> None:
     """Run the command until it exits with 0."""
     on_wait(Wait(Code.Verifying, "its --verify command has not finished"))
-    last: deque[str] = deque(maxlen=1)
     failures = 0
-    while status := await _run(command, node, last.append):
-        output = f": {last.pop()[:200]}" if last else ""
-        on_wait(Wait(Code.VerifyFailed, f"its --verify command {process.describe_exit(status)}{output}"))
+    while failure := await run_check(command, node):
+        on_wait(Wait(Code.VerifyFailed, f"its --verify command {failure}"))
         await asyncio.sleep(backoff_seconds(failures := failures + 1, first=0.5, longest=10))

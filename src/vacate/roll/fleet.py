@@ -26,7 +26,16 @@ from vacate.nodes.rules import why_unavailable
 from vacate.roll.estimate import seconds_left
 from vacate.roll.events import OnRollEvent, RollError, RollEvent, RollEventType
 from vacate.roll.options import RollOptions
-from vacate.roll.state import RollState, needs_command, roll_of, state_of, with_state, with_taint
+from vacate.roll.state import (
+    RollState,
+    checks_of,
+    needs_command,
+    resumed_options,
+    roll_of,
+    state_of,
+    with_state,
+    with_taint,
+)
 from vacate.text import name_some
 
 
@@ -46,14 +55,14 @@ class Fleet:
     ) -> None:
         self.client, self.nodes, self.holder, self.on_event = client, nodes, holder, on_event
         self._selector, self._write_timeout = parse_selector(selector), write_timeout
-        self.options = options
         self.name = roll = holder.name.removeprefix(ROLL_HOLDER)
-        self._fresh = RollState(roll=roll, run=secrets.token_hex(6))
         members = {node.name: node for node in selected}
         members |= {node.name: node for node in nodes.values() if node.name in members or roll_of(node) == roll}
         self._refuse_foreign(list(members.values()))
         self._found = {name: state for name, node in members.items() if (state := state_of(node))}
         self.resumed = bool(self._found)
+        self.options = options = resumed_options(options, (state.checks for state in self._found.values()))
+        self._fresh = RollState(roll=roll, run=secrets.token_hex(6), checks=checks_of(options))
         self._earlier_missing = {name for state in self._found.values() for name in state.missing}
         self._not_new = {node.uid for node in nodes.values()}
         if options.expect_replacement and (
@@ -64,7 +73,10 @@ class Fleet:
         self.initial = members  # as they were when this run began
         closing = any(state.phase == "closing" for state in self._found.values())
         default = replace(self._fresh, phase="done") if closing else self._fresh
-        self.states = {name: replace(self._found.get(name, default), run=self._fresh.run) for name in sorted(members)}
+        self.states = {
+            name: replace(self._found.get(name, default), run=self._fresh.run, checks=self._fresh.checks)
+            for name in sorted(members)
+        }
 
     @property
     def unfinished(self) -> list[str]:
@@ -197,7 +209,7 @@ class Fleet:
                 f"the annotation {ROLL} on {name_some(unreadable)} is damaged, or from a newer release of Vacate. "
                 "Upgrade, or clear it with `vacate roll --abandon` on these nodes"
             )
-        if foreign := [node for node in annotated if roll_of(node) != self._fresh.roll]:
+        if foreign := [node for node in annotated if roll_of(node) != self.name]:
             raise ConfigError(
                 f"a roll with another selection or command is unfinished on {name_some(n.name for n in foreign)}. "
                 f"Run that one again, continue it with this command by adding --name {roll_of(foreign[0])}, "

@@ -210,11 +210,11 @@ class NodeRoll:
         state = fleet.states[name]
         before = Before(
             boot_id=state.boot_id,
-            expect_reboot=roll.expect_reboot,
+            expect_reboot=bool(roll.expect_reboot),
             daemon_sets=state.daemon_sets,
             baseline=state.baseline,
             expect_changes=roll.expect_changes,
-            expect_replacement=roll.expect_replacement,
+            expect_replacement=bool(roll.expect_replacement),
         )
         on_wait = partial(self._on_wait, kind="returning")
 

@@ -19,21 +19,22 @@ def check_name(name: str) -> None:
 
 
 class RollOptions(msgspec.Struct, frozen=True, kw_only=True):
-    """Apart from `command`, `action`, `taint` and `expect_changes`, each field is the `vacate roll` flag of the same name."""
+    """Most fields are the `vacate roll` flag of the same name. With None, a resumed roll keeps what it began with."""
 
     command: tuple[str, ...] = ()
     action: Action | None = None  # a program's, in place of the command
     max_unavailable: str = "1"
     topology_key: str = ""
     cooldown: float = 0
-    expect_reboot: bool = False
+    expect_reboot: bool | None = None
     command_timeout: float = 0  # 0: none
     ready_timeout: float = 900  # likewise
     taint: bool = True
     name: str = ""
-    verify: tuple[str, ...] = ()
+    verify: tuple[str, ...] | None = None
+    gate: tuple[str, ...] | None = None
     pause_after: int = 0  # 0: never
-    expect_replacement: bool = False
+    expect_replacement: bool | None = None
     expect_changes: tuple[str, ...] = ()
     ignore_pools: bool = False
 

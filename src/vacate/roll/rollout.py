@@ -24,6 +24,7 @@ from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES, PODS
 from vacate.kube.objects import Node
 from vacate.kube.recorder import Recorder
+from vacate.kube.selectors import parse_selector
 from vacate.nodes.cordon import find_nodes_as, hold, identify, local_holder
 from vacate.nodes.lock import NodeLock
 from vacate.nodes.taints import set_taint
@@ -77,6 +78,11 @@ async def open_roll(
             raise ConfigError(
                 f"no unfinished roll is named {roll}. To begin one, name its nodes or select them with -l"
             )
+        elif not names and (wanted := parse_selector(selector)).match_expressions:  # without a second list of them
+            selected, holder = (
+                [node for node in nodes.values() if wanted.matches(node.labels)],
+                await identify(client, holder),
+            )
         else:
             selected, holder = await find_nodes_as(client, names, selector, holder)
         async with AsyncExitStack() as stack:
@@ -116,7 +122,7 @@ class Roll:
         self._stop: Wait | None = None  # the emergency stop, once it has been seen
         self._wait: Wait | None = None
         self._idle_since = 0.0
-        for command in filter(None, (options.command, options.verify)):
+        for command in filter(None, (options.command, options.verify, options.gate)):
             check_command(command, [fleet.initial[name] for name in fleet.unfinished])
         key, members = options.topology_key, list(fleet.initial.values())
         if key and members and all(key not in node.labels for node in members):
@@ -175,7 +181,9 @@ class Roll:
             fleet.report("begun", code="Resumed" if fleet.resumed else "")
             await for_each(list(fleet.states), self._join)
             await self._roll_all()
+            await self._pass_last_gate()
         finally:
+            await self.admitter.gate.close()
             await stop(*(task for _, task in self._active.values()))
             await gather(node_roll.settle(failed=False) for node_roll, _ in self._active.values())
             self._active.clear()
@@ -228,6 +236,15 @@ class Roll:
             failures = {name: str(error) for name, error in self._failures.items()}
             raise RollError(causes, failures) from next(iter(self._failures.values())).__cause__
 
+    async def _pass_last_gate(self) -> None:
+        fleet = self.fleet
+        if fleet.unfinished or not fleet.states:
+            return
+        await self.admitter.give_back(asking=False)
+        last = max(fleet.states, key=lambda name: str(fleet.states[name].finished or ""))
+        while wait := self.admitter.gate.wait(fleet.initial[last]):
+            await self._changed.wait(self._waits(wait, "the roll could not end"))
+
     async def _roll_node(self, name: str, node_roll: NodeRoll) -> None:
         try:
             await node_roll.run()
@@ -260,6 +277,7 @@ class Roll:
                 else:
                     task.result()
                 del self._active[name]
+                self.admitter.gate.voided_at = monotonic()
                 if not node_roll.cancelled:
                     self._idle_since = monotonic()
 
@@ -292,18 +310,21 @@ class Roll:
         task.add_done_callback(self._changed.set)
         self._active[name], self._wait = (node_roll, task), None
 
-    def _waits(self, wait: Wait) -> float:
+    def _waits(self, wait: Wait, failure: str = "no node could start") -> float:
         is_news = wait != self._wait
-        # Most requests for a slot are granted within a moment, and need no word.
-        is_brief = wait.code is Code.Starting and monotonic() < self._idle_since + _LOOK_SECONDS
+        # Most slots are granted, and most gates pass, within a moment, which needs no word.
+        is_routine = wait.code is Code.Starting or (
+            wait.code is Code.Gate and self.admitter.gate.is_due and not self.admitter.gate.failure
+        )
+        is_brief = is_routine and monotonic() < self._idle_since + _LOOK_SECONDS
         if self._active or wait.until or (is_news and not is_brief):
             self._idle_since = monotonic()
-        if is_news and not is_brief and not (self._active and wait.code is Code.Starting):
+        if is_news and not is_brief and not (self._active and is_routine):
             self._wait = wait
             self.fleet.report("paused", code=wait.code, message=wait.message)
         timeout = self._options.ready_timeout
         if timeout and monotonic() >= self._idle_since + timeout:
-            raise RollError(f"no node could start for {format_duration(timeout)} (--ready-timeout): {wait}")
+            raise RollError(f"{failure} for {format_duration(timeout)} (--ready-timeout): {wait}")
         left = (wait.until - utcnow()).total_seconds() if wait.until else 0
         return min(left, _LONGEST_SLEEP_SECONDS) if left > 0 else min(timeout or math.inf, _LOOK_SECONDS)
 

@@ -1,7 +1,7 @@
 """A roll's progress, as it is written on each of its nodes. Pure."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -9,6 +9,7 @@ import msgspec
 
 from vacate.api.keys import ROLL
 from vacate.api.maintenance import Baseline
+from vacate.errors import ConfigError
 from vacate.health.back import has_rebooted
 from vacate.kube.objects import CORDON_TAINT, Node, Taint
 from vacate.kube.selectors import parse_selector
@@ -24,12 +25,23 @@ TODO_TAINT = Taint(ROLL, "todo", "PreferNoSchedule")  # so that evicted pods pre
 Phase = Literal["todo", "draining", "running", "returning", "done", "closing"]
 
 
+class Checks(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """How a roll judges its nodes. Of a command only its presence is stored, since it may hold secrets."""
+
+    expect_reboot: bool = False
+    expect_replacement: bool = False
+    expect_changes: tuple[str, ...] = ()
+    verify: bool = False
+    gate: bool = False
+
+
 class RollState(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     version: int = VERSION
     roll: str  # its name, or its digest; the command itself may hold secrets
     run: str  # the process in charge; a later one takes over by replacing this
     phase: Phase = "todo"
     failed: bool = False
+    checks: Checks | None = None
     boot_id: str = ""  # from before the command
     finished: datetime | None = None
     daemon_sets: tuple[str, ...] = ()  # those that had a Ready pod there before the command
@@ -54,6 +66,35 @@ class RollState(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     def command_started(self) -> bool:
         """The command has started on the node, which has not been seen healthy since."""
         return self.phase in ("running", "returning")
+
+
+def checks_of(options: RollOptions) -> Checks:
+    return Checks(
+        expect_reboot=bool(options.expect_reboot),
+        expect_replacement=bool(options.expect_replacement),
+        expect_changes=options.expect_changes,
+        verify=bool(options.verify),
+        gate=bool(options.gate),
+    )
+
+
+def resumed_options(options: RollOptions, stored: Iterable[Checks | None]) -> RollOptions:
+    """With the checks of earlier runs, except those that this one has turned off by name."""
+    earlier = set(filter(None, stored))
+    for flag in ("verify", "gate"):
+        if getattr(options, flag) is None and any(getattr(checks, flag) for checks in earlier):
+            raise ConfigError(
+                f"this roll began with --{flag}, whose command is not stored. Nothing was changed. "
+                f"Give it again, or go on without it by giving an empty one: --{flag} ''"
+            )
+    reboot, replacement = options.expect_reboot, options.expect_replacement
+    if not (reboot or replacement):
+        reboot = reboot is None and any(checks.expect_reboot for checks in earlier)
+        replacement = replacement is None and not reboot and any(checks.expect_replacement for checks in earlier)
+    changes = tuple(sorted(set(options.expect_changes).union(*(checks.expect_changes for checks in earlier))))
+    return msgspec.structs.replace(
+        options, expect_reboot=reboot, expect_replacement=replacement, expect_changes=changes
+    )
 
 
 def digest(names: Sequence[str], selector: str, command: Sequence[str]) -> str:
@@ -108,4 +149,4 @@ def needs_command(node: Node, state: RollState, options: RollOptions) -> bool:
     if state.failed and state.command not in ("", command_digest(options.command)):
         return True
     no_effect = options.expect_replacement or (options.expect_reboot and not has_rebooted(node, state.boot_id))
-    return state.failed and node.ready and no_effect
+    return bool(state.failed and node.ready and no_effect)
