@@ -1,5 +1,5 @@
-# Drains a node for hardware work. Without this annotation and label, the cluster autoscaler would remove the empty
-# node, and a cloud load balancer would go on sending to it. They go on with the cordon and come off with it.
+# Drains a node for hardware work. Autoscalers are kept off it by default. Without this label, a cloud load balancer
+# would go on sending to it. The label goes on with the cordon and comes off with it.
 apiVersion: vacate.dev/v1alpha1
 kind: Maintenance
 metadata:
@@ -10,7 +10,5 @@ spec:
   whileHeld:
     labels:
       node.kubernetes.io/exclude-from-external-load-balancers: "true"
-    annotations:
-      cluster-autoscaler.kubernetes.io/scale-down-disabled: "true"
   drain:
     delay: 1m # for the load balancer to stop sending, before the first eviction

@@ -140,6 +140,7 @@ class Cluster:
         command_timeout: float = 0,
         ready_timeout: float = 900,
         keep_one_ready: bool = True,
+        protect_node: bool = True,
         ignore_pools: bool = False,
         plan: bool = True,
         on_event: Callable[["Event | RollEvent"], object] | None = None,
@@ -167,11 +168,12 @@ class Cluster:
             gate=None if gate is None else _as_words(gate),
             command_timeout=command_timeout,
             ready_timeout=ready_timeout,
+            protect_node=protect_node,
             ignore_pools=ignore_pools,
         )
         names, config = (
             [nodes] if isinstance(nodes, str) else nodes,
-            DrainConfig.of(options, keep_one_ready=keep_one_ready),
+            settings.drain_config(DrainConfig.of(options, keep_one_ready=keep_one_ready)),
         )
         observer = Observer("roll")
         async with (

@@ -69,6 +69,7 @@ class Code(Named):
     TooSoon = auto()
 
     # Admission, where a roll's own flags or the control plane are the cause.
+    ControlPlaneFirst = auto()
     Cooldown = auto()
     Deadlock = auto()
     QuorumBusy = auto()

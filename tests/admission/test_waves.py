@@ -48,7 +48,11 @@ WAVES = {
     "the limit is used up": (waves("abc", 1, cordoned="c"), "c a b"),
     "a failed node goes alone": (waves("abc", 2, held="c", failed="c"), "c ab"),
     "some go one at a time": (waves("abcd", 3, serial="abc"), "ad b c"),
-    "so does the control plane": (waves("abcd", 4, serial="ab", others={CONTROL_PLANE.name: (1, "bc")}), "acd b"),
+    "so does the control plane, and first": (waves("abcd", 4, others={CONTROL_PLANE.name: (1, "bc")}), "b c ad"),
+    "but not before a worker that is down": (
+        waves("abc", 1, not_ready="c", others={CONTROL_PLANE.name: (1, "b")}),
+        "c b a",
+    ),
     "a declared pool is narrower": (waves("abcd", 4, others={"p": (2, "abc")}), "abd c"),
 }
 

@@ -520,7 +520,11 @@ class Watcher:
         for name, node in self.nodes.items():
             taints = [taint["key"] for taint in node["spec"].get("taints", ())]
             keys = (*labels(node), *annotations(node), *taints)
-            found += [(name, f"{key} is left") for key in keys if key.startswith(("vacate.dev/", "held.example/"))]
+            found += [
+                (name, f"{key} is left")
+                for key in keys
+                if key.startswith(("vacate.dev/", "held.example/", "karpenter.sh/"))
+            ]
             found += [(name, "it is left cordoned")] if cordoned(node) else []
         found += [
             ("", f"the slot {name} is left") for name, item in self.maintenances.items() if ROLL_SLOT in labels(item)

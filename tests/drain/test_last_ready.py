@@ -171,3 +171,21 @@ async def test_the_wait_ends_with_a_warning(cluster, clock):
 
     assert [event.code for event in run.seen("warning")] == ["LastReadyTimeout"]
     assert await untouched_on(cluster, "a") == []
+
+
+@pytest.mark.modern
+async def test_a_sibling_behind_a_scheduling_gate_is_awaited(cluster, clock):
+    await crowd(cluster, m.stateful_set("db", 2), running=2)
+    gated = {
+        "spec": {
+            "updateStrategy": {"type": "OnDelete", "rollingUpdate": None},
+            "template": {"spec": {"schedulingGates": [{"name": "example.com/queue"}]}},
+        }
+    }
+    await cluster.client.patch(kinds.STATEFUL_SETS, "db", gated, cluster.namespace)
+
+    async with draining(cluster, "a", keep_one_ready=True, timeout=0) as run:
+        await run.until("waiting", code="LastReady", saying="not Ready")
+        for _ in range(4):
+            await clock.skip(15)
+        assert not run.seen("warning") and len(await untouched_on(cluster, "a")) == 1

@@ -204,21 +204,25 @@ async def test_pods_that_must_not_run_twice_are_never_surged(cluster):
     solo = m.deployment("solo")
     solo["spec"]["strategy"] = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
     others = [solo, m.deployment("by-service"), m.deployment("by-budget"), m.stateful_set("stateful")]
-    await crowd(cluster, recreate, writer, shared, *others, running=7)
+    for name, read_only in (("inline", False), ("reader", True)):
+        disk = {"targetPortal": "127.0.0.1", "iqn": f"iqn.2030-01.example:{name}", "lun": 0, "readOnly": read_only}
+        others.append(m.deployment(name, volumes=[{"name": "lun", "iscsi": disk}]))
+    await crowd(cluster, recreate, writer, shared, *others, running=9)
     labels = {pod.labels["app"]: pod.labels for pod in await cluster.pods()}
     service = m.manifest("v1", "Service", "pinned", spec={"selector": labels["by-service"], "ports": [{"port": 80}]})
     budget = m.budget("pinned", selector={"matchLabels": labels["by-budget"]}, maxUnavailable=1)
-    await cluster.add(service, budget, running=7)
+    await cluster.add(service, budget, running=9)
     app, events = {pod.key: pod.labels["app"] for pod in await cluster.pods()}, []
 
     async with cluster.connect() as api:
         await api.drain("a", SURGE, on_event=events.append)
 
-    assert [app[event.pod] for event in events if event.type == "surging"] == ["shared"]
+    assert sorted(app[event.pod] for event in events if event.type == "surging") == ["reader", "shared"]
     assert {app[event.pod]: event.message.partition(": ")[2] for event in events if event.code == "CannotSurge"} == {
         "recreate": "its Deployment's strategy is Recreate",
         "solo": "its Deployment has one replica and maxSurge: 0, so it never runs two pods",
         "writer": "its volume disk takes a single writer",
+        "inline": "its volume lun takes a single writer",
         "by-service": f"service {cluster.namespace}/pinned selects on {HASH}",
         "by-budget": f"PDB {cluster.namespace}/pinned selects on {HASH}",
     }

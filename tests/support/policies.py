@@ -10,18 +10,30 @@ _API = "admissionregistration.k8s.io/v1"
 _RULE = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]}
 DEAD_WEBHOOK = "dead.example.com"
 PATIENCE = 200  # seconds
+_CORDON = {"unschedulable": True}
 
 
 async def deny_cordons(cluster, node):
+    await _deny(cluster, node, "has(object.spec.unschedulable)", "this node must stay schedulable", _CORDON)
+
+
+async def deny_steering(cluster, node):
+    steers = "has(object.spec.taints) && object.spec.taints.exists(t, t.effect == 'PreferNoSchedule')"
+    await _deny(
+        cluster, node, steers, "taints are managed elsewhere", {"taints": [{"key": "a", "effect": "PreferNoSchedule"}]}
+    )
+
+
+async def _deny(cluster, node, expression, message, example):
     name = f"{cluster.namespace}-{node}"
-    validations = [{"expression": "!has(object.spec.unschedulable)", "message": "this node must stay schedulable"}]
+    validations = [{"expression": f"!({expression})", "message": message}]
     spec = {"matchConstraints": {"resourceRules": [_RULE], "objectSelector": _only(node)}, "validations": validations}
     binding = {"policyName": name, "validationActions": ["Deny"]}
     await cluster.add_global(
         m.manifest(_API, "ValidatingAdmissionPolicy", name, spec=spec),
         m.manifest(_API, "ValidatingAdmissionPolicyBinding", name, spec=binding),
     )
-    await _until_refused(cluster, node)
+    await _until_refused(cluster, node, example)
 
 
 async def add_dead_webhook(cluster, node):
@@ -43,8 +55,8 @@ def _only(node):
     return {"matchLabels": {"kubernetes.io/hostname": node}}
 
 
-async def _until_refused(cluster, node):
-    patch, style = {"spec": {"unschedulable": True}}, "application/merge-patch+json"
+async def _until_refused(cluster, node, spec=_CORDON):
+    patch, style = {"spec": spec}, "application/merge-patch+json"
     await until_refused(lambda query: cluster.client.send("PATCH", NODES.path(name=node), patch, query, style))
 
 

@@ -178,6 +178,26 @@ async def test_a_broken_driver_halts_the_rollout_and_a_corrected_one_resumes_it(
     await until_rule(cluster, "ofed", "Running")
 
 
+async def test_a_halt_outlives_the_node_until_the_daemon_set_changes(cluster):
+    await cluster.add_nodes("a", labels=NIC)
+    await cluster.add_nodes("b", labels=NIC | {f"{STEM}.skip": "true"})
+    await add_driver(cluster, running=2)
+    await add_rule(cluster, parallel=3, trigger={"readyTimeout": "2s"})
+    await start_controller(cluster)
+    await publish(cluster, "2", ready="false")
+    await until_rule(cluster, "ofed", "Halted")
+
+    await cluster.client.delete(NODES, "a")  # as an autoscaler does with an empty node
+    await until_maintenance(cluster, "ofed.a", lambda m: not m.status.admitted_at, "without its slot")
+    await cluster.patch_node("b", {"metadata": {"labels": {f"{STEM}.skip": None}}})
+    waiting = await until_maintenance(cluster, "ofed.b", lambda m: m.status.waiting_for, "waiting")
+    assert (waiting.spec.suspend, waiting.status.admitted_at) == (True, None)
+
+    await publish(cluster, "3")
+    await until_phase(cluster, "ofed.b", "Succeeded")
+    await until_rule(cluster, "ofed", "Running")
+
+
 async def test_a_request_that_an_earlier_release_suspended_is_resumed_and_a_paused_one_is_not(cluster):
     await cluster.add_nodes("halted", "paused", labels=NIC)
     await add_driver(cluster, running=2)

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.triggers import action_of
-from vacate.api.keys import REQUESTED, RESUMED
+from vacate.api.keys import REQUESTED, RESUMED, REVISION
 from vacate.api.maintenance import DrainSpec, Maintenance, Step, Until, Work
 from vacate.api.triggers import DaemonSetUpdateTrigger
 from vacate.kube.objects import Meta, Node, Pod
@@ -120,7 +120,13 @@ CASES = {
     "the drain failed, then updated by hand": (case(NEW, UNDRAINED), "withdraw", "upgrade-failed"),
     "uncordoned, and up": (case(NEW, held("Failed", "Running", "Uncordoned")), "withdraw", "upgrade-failed"),
     "released while broken": (case(BROKEN, labels={f"{STEM}-state": "upgrade-failed"}), "wait", "upgrade-failed"),
-    "the node is replaced": (case(OLD, held("Failed", "Running", "NodeGone")), "withdraw", "upgrade-failed"),
+    "the node is replaced": (case(OLD, held("Failed", "Waiting", "NodeGone")), "withdraw", "upgrade-failed"),
+    "after its restart": (case(OLD, held("Failed", "Running", "NodeGone")), "wait", "upgrade-failed"),
+    "and the DaemonSet has changed since": (
+        case(OLD, held("Failed", "Running", "NodeGone"), notes={REVISION: "broken"}),
+        "withdraw",
+        "upgrade-failed",
+    ),
 }
 
 

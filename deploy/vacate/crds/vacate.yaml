@@ -86,6 +86,8 @@ spec:
                           description: NoExecute needs allowBudgetBypass.
                     maxItems: 16
                     description: Taints for the node.
+              protectNode: {type: boolean, description: 'Mark the held node so that autoscalers and medik8s leave it alone.
+                  Default: true.'}
               drain:
                 description: How the node is emptied. DaemonSet pods are always left alone.
                 type: object
@@ -230,7 +232,7 @@ spec:
               expectChanges:
                 type: array
                 items: {type: string, maxLength: 1024}
-                description: Conditions, taint keys, resources, DaemonSets and static pods that the steps change on purpose.
+                description: The conditions, taints, resources and node's own pods that the steps change on purpose.
               onSuccess: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: An action
                   to run once the steps have succeeded.}
               afterSteps:
@@ -306,6 +308,7 @@ spec:
                     type: array
                     items: {type: string}
                     description: Those that were Ready, without the node's name.
+              beingRemoved: {type: boolean, description: 'The node was last seen Ready, and being deleted or tainted for removal.'}
               availableBefore:
                 type: object
                 additionalProperties: {type: integer, format: int64}
@@ -807,6 +810,8 @@ spec:
                               description: NoExecute needs allowBudgetBypass.
                         maxItems: 16
                         description: Taints for the node.
+                  protectNode: {type: boolean, description: 'Mark the held node so that autoscalers and medik8s leave it alone.
+                      Default: true.'}
                   drain:
                     description: How the node is emptied. DaemonSet pods are always left alone.
                     type: object
@@ -949,7 +954,7 @@ spec:
                   expectChanges:
                     type: array
                     items: {type: string, maxLength: 1024}
-                    description: Conditions, taint keys, resources, DaemonSets and static pods that the steps change on purpose.
+                    description: The conditions, taints, resources and node's own pods that the steps change on purpose.
                   onSuccess: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: An action
                       to run once the steps have succeeded.}
                   afterSteps:

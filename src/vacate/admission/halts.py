@@ -84,7 +84,10 @@ def failed_updates(item: Maintenance) -> list[Update]:
     """What a Maintenance halts, until a retry has succeeded. If its node is not back, any step may be the cause."""
     status, steps = item.status, item.spec.steps
     retrying = bool(status.observed_retry) and status.phase not in ("Failed", "Drained", "Succeeded")
-    if item.terminating or not (retrying or (status.phase == "Failed" and status.failure_reason in _STEP_FAILURES)):
+    # A step may be what killed a node that has gone, unless someone was removing it while it was healthy.
+    has_vanished = status.failure_reason == "NodeGone" and not status.being_removed
+    has_failed_step = status.phase == "Failed" and (has_vanished or status.failure_reason in _STEP_FAILURES)
+    if item.terminating or not (retrying or has_failed_step):
         return []
     updates = []
     for index, entry in enumerate(status.steps):
@@ -100,6 +103,8 @@ def standing_of(item: Maintenance, update: Update) -> Standing:
     halted = f"{update} is halted, because it failed on node {item.spec.node_name}"
     if item.status.phase != "Failed":
         return Standing("Retrying", f"{halted}, and the retry of Maintenance {item.name} has yet to succeed")
+    if item.status.failure_reason == "NodeGone":
+        return Standing("Failed", f"{halted}, which has gone: `vacate release` Maintenance {item.name}")
     return Standing("Failed", f"{halted}: `vacate retry` or `vacate release` Maintenance {item.name}")
 
 

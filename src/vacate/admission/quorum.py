@@ -3,8 +3,14 @@
 from collections.abc import Set
 
 from vacate.admission.pools import CONTROL_PLANE
+from vacate.admission.states import Request
 from vacate.text import name_some
 from vacate.waits import Code, Wait
+
+
+def follows_control_plane(request: Request) -> bool:
+    """In a roll, so that no kubelet gets ahead of the API server. A node that is down may be what holds that up."""
+    return request.state == "schedulable" and bool(request.pools) and CONTROL_PLANE.name not in request.pools
 
 
 def quorum_wait(node: str, busy: Set[str], not_ready: Set[str]) -> Wait | None:

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from vacate.admission.decide import admit
 from vacate.admission.order import Evictions, Rank, rank, spend
+from vacate.admission.pools import CONTROL_PLANE
+from vacate.admission.quorum import follows_control_plane
 from vacate.admission.states import PoolHistory, PoolState, Request
 from vacate.waits import Wait
 
@@ -36,9 +38,11 @@ def forecast(
     """
     queues, states = _Queues(requests, evictions, allowed, serial), _Pools(pools)
     waves, obstacle = Waves(), None
+    members = {request.node for request in requests if CONTROL_PLANE.name in request.pools}
     while True:
         wave, left, has_serial = list[Request](), dict(allowed), False
         while len(wave) < limit and (heads := queues.heads(states.states, left, has_serial)):
+            heads = [head for head in heads if not (members and follows_control_plane(head))]
             decision = admit(heads, states.states, _ANY_TIME)
             if wave and not decision.admitted:
                 break
@@ -53,6 +57,7 @@ def forecast(
         waves.append([request.node for request in wave])
         for request in wave:
             states.finish(request)
+            members.discard(request.node)
 
 
 class _Queues:

@@ -59,6 +59,7 @@ OPERATION = "vacate.dev/repair"  # label: makes it an entry of the repair queue,
 DISABLED = "vacate.dev/repair-disabled"  # annotation: its repair rule suspended it
 ANNOUNCED = "vacate.dev/announced"  # annotation: the node has its Event, so the next leader writes no second one
 REQUESTED = "vacate.dev/upgrade-requested"  # annotation: asked for by hand, whatever the pod's revision
+REVISION = "vacate.dev/revision"  # annotation: the revision of the DaemonSet that its node was last due
 RESUMED = "vacate.dev/resumed-for"  # annotation: the change after which the rule last retried it
 REQUEST = "vacate.dev/sriov-request"  # annotation: which of the SR-IOV daemon's requests it serves
 MACHINE_POOL = "vacate.dev/machine-config-pool"  # annotation: the MachineConfigPool that was paused for it

@@ -156,6 +156,10 @@ class Work(Part, frozen=True, kw_only=True):
     ] = None
     suspend: Annotated[bool, Doc(description="Start no drain and no step; a drain in progress is abandoned.")] = False
     while_held: WhileHeld = WhileHeld()
+    protect_node: Annotated[
+        bool | None,
+        Doc(description="Mark the held node so that autoscalers and medik8s leave it alone. Default: true."),
+    ] = None
     drain: DrainSpec = DrainSpec()
     steps: Annotated[
         tuple[Step, ...], Doc(description="With none, the node is held until this object is deleted.", max_length=32)
@@ -228,6 +232,9 @@ class MaintenanceStatus(Part, frozen=True, kw_only=True):
         tuple[str, ...], Doc(description="The DaemonSets whose pod on the node was Ready before the first step.")
     ] = ()
     baseline: Baseline | None = None
+    being_removed: Annotated[
+        bool, Doc(description="The node was last seen Ready, and being deleted or tainted for removal.")
+    ] = False
     available_before: Annotated[
         dict[str, int], Doc(description="With afterSteps: Remove, the available nodes of each pool, this one included.")
     ] = {}

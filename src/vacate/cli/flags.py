@@ -99,9 +99,9 @@ def flag(*names: str, **settings: Any) -> Decorator[Any]:
     return click.option(*names, cls=Flag, **settings)
 
 
-def switch(*names: str, **settings: Any) -> Decorator[Any]:
+def switch(*names: str, default: bool = False, **settings: Any) -> Decorator[Any]:
     """A boolean flag: `--force`, `--force=true`, `--force=false`."""
-    return flag(*names, type=BOOLEAN, default=False, bare="true", **settings)
+    return flag(*names, type=BOOLEAN, default=default, bare="true", **settings)
 
 
 def combine(*decorators: Decorator[Any]) -> Decorator[Any]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from vacate.cli.connection import connect_options, connection_flags, ignored_namespace, run
 from vacate.cli.drain_flags import drain_flags, drain_options
-from vacate.cli.flags import BOOLEAN, DURATION, INTEGER, Command, flag, switch
+from vacate.cli.flags import DURATION, INTEGER, Command, flag, switch
 from vacate.cli.lines import PlainLines, failure_as_json, json_line
 from vacate.cli.output import on_terminal, say, say_error, say_warning
 from vacate.cli.plan import BLOCKED, print_findings
@@ -33,6 +33,7 @@ from vacate.roll.options import RollOptions
 from vacate.roll.rollout import Roll, open_roll
 from vacate.text import counted, name_some, printable
 
+ON_BY_DEFAULT = ("ignore_daemonsets", "retry_denied")
 STOPPED = 4  # the exit status of a roll that stopped cleanly, with nodes left
 _ROLL = "Roll"
 _NAMED, _WAVES = 20, 10  # nodes and waves in the prompt
@@ -63,13 +64,17 @@ _NAMED, _WAVES = 20, 10  # nodes and waves in the prompt
 @flag("--gate", group=_ROLL, metavar="COMMAND", help="Must exit with 0 before each node starts, and after the last.")
 @flag("--pause-after", group=_ROLL, type=INTEGER, default=0, metavar="N", help="Stop after this many nodes.")
 @flag("--name", group=_ROLL, help="Identify the roll by this, so that it can be resumed with another command.")
-@flag(
+@switch(
     "--keep-one-ready",
     group=_ROLL,
-    type=BOOLEAN,
     default=True,
-    bare="true",
     help="Keep one pod Ready of a replicated workload without a PDB. On unless you pass --keep-one-ready=false.",
+)
+@switch(
+    "--protect-node",
+    group=_ROLL,
+    default=True,
+    help="Keep autoscalers and medik8s off the node in progress. On unless you pass --protect-node=false.",
 )
 @flag("--command-timeout", group=_ROLL, type=DURATION, default=0, help="Stop a command after this long, and fail.")
 @flag(
@@ -95,10 +100,10 @@ def roll(
     """For each node: drain, run a command, wait until it is back, uncordon.
 
     The command follows `--`, with {node}, {address} and {provider-id} filled in. No shell is used. The roll stops at
-    the first failure; running it again resumes.
+    the first failure; running it again resumes. --ignore-daemonsets and --retry-denied are on unless set to false.
 
     \b
-      vacate roll -l pool=old --max-unavailable 20% --ignore-daemonsets -- ./patch.sh {node}
+      vacate roll -l pool=old --max-unavailable 20% -- ./patch.sh {node}
       vacate roll -l pool=old --abandon
     """
     names, drain, connection = node_names(nodes), drain_options(flags), connect_options(flags)
@@ -112,6 +117,9 @@ def roll(
     flags |= {name: _words(name, flags[name]) for name in ("verify", "gate")}
     flags |= {name: None for name in ("verify", "gate", "expect_reboot", "expect_replacement") if not _is_given(name)}
     options = RollOptions(command=command, taint=not flags.pop("no_steer"), **flags)
+    drain = options.drain_config(
+        drain, [name for name in ON_BY_DEFAULT if _is_given(name) and not getattr(drain, name)]
+    )
     with failure_as_json(bool(output)):
         return run(roll_nodes(connection, names, selector, options, drain, report_path, **how))
 

@@ -49,6 +49,7 @@ class _Tries:
     sent: int = 0
     refused: int = 0
     last_refusal: Outcome | None = None
+    denied_since: float = math.inf
     delete_at: float = math.inf
     pdb_version: str = ""
     pdb_changed_at: float = 0.0
@@ -320,7 +321,9 @@ class PodEviction:
         """Say why, then return when another try makes sense, or raise if none does."""
         config, tries = self._config, self._tries
         tries.refused, tries.last_refusal, tries.probe_first = tries.refused + 1, outcome, False
-        retriable = outcome in ("budget", "postponed") or (outcome == "denied" and config.retry_denied)
+        tries.denied_since = min(tries.denied_since, monotonic()) if outcome == "denied" else math.inf
+        is_patient = config.retry_denied and monotonic() - tries.denied_since < (config.retry_denied_for or math.inf)
+        retriable = outcome in ("budget", "postponed") or (outcome == "denied" and is_patient)
         if outcome == "overlap":
             wait = pdbs.overlapping(self._context.pdbs_of(self.pod))
         elif outcome != "budget":

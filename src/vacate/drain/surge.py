@@ -79,7 +79,7 @@ async def start_surge(
         return "its Deployment is gone"
     services = services_of(pod, await client.list(SERVICES, pod.namespace))
     claims = await gather(client.find(VOLUME_CLAIMS, name, pod.namespace) for name in pod.claims)
-    if obstacle := surge_obstacle(deployment, pdbs, services, filter(None, claims)):
+    if obstacle := surge_obstacle(pod, deployment, pdbs, services, filter(None, claims)):
         return obstacle
     created = {item.name: when for item in replicas.all() if (when := item.metadata.creation_timestamp)}
     newest = max(created.values(), default=None)

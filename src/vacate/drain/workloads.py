@@ -63,6 +63,7 @@ def needs_surge(pod: Pod, pdbs: Sequence[PodDisruptionBudget], other_ready_pods:
 
 
 def surge_obstacle(
+    pod: Pod,
     deployment: Workload,
     pdbs: Iterable[PodDisruptionBudget],
     services: Iterable[Service],
@@ -73,6 +74,9 @@ def surge_obstacle(
         return "its Deployment's strategy is Recreate"
     if deployment.spec.replicas == 1 and deployment.spec.strategy.rolling_update.max_surge in (0, "0%"):
         return "its Deployment has one replica and maxSurge: 0, so it never runs two pods"
+    for volume in pod.spec.volumes:
+        if volume.takes_one_writer:
+            return f"its volume {volume.name} takes a single writer"
     for claim in claims:
         modes = set(claim.spec.access_modes)
         ephemeral = claim.controller is not None and claim.controller.kind == "Pod"  # the replacement gets its own

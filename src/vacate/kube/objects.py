@@ -213,12 +213,37 @@ class HostPath(Value, frozen=True):
     type: str = ""
 
 
+class Disk(Value, frozen=True):
+    """A block device that a pod names itself, without a claim."""
+
+    read_only: bool = False
+
+
 class Volume(Value, frozen=True):
     name: str = ""
     empty_dir: Present | None = None
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Present | None = None
     host_path: HostPath | None = None
+    aws_elastic_block_store: Disk | None = None
+    azure_disk: Disk | None = None
+    cinder: Disk | None = None
+    fc: Disk | None = None
+    flocker: Disk | None = None
+    gce_persistent_disk: Disk | None = None
+    iscsi: Disk | None = None
+    photon_persistent_disk: Disk | None = None
+    portworx_volume: Disk | None = None
+    rbd: Disk | None = None
+    scale_io: Disk | None = msgspec.field(default=None, name="scaleIO")
+    storageos: Disk | None = None
+    vsphere_volume: Disk | None = None
+
+    @property
+    def takes_one_writer(self) -> bool:
+        """An EBS volume attaches to one machine even when it is only read."""
+        disks = (field for field in msgspec.structs.astuple(self) if type(field) is Disk)
+        return self.aws_elastic_block_store is not None or any(not disk.read_only for disk in disks)
 
 
 class Port(Value, frozen=True):
@@ -338,7 +363,7 @@ class PodSpec(Slim):
         self.service_account_name = intern(self.service_account_name)
         self.preemption_policy, self.scheduler_name = intern(self.preemption_policy), intern(self.scheduler_name)
         if self.volumes:
-            kept = [v for v in self.volumes if v.empty_dir or v.persistent_volume_claim or v.ephemeral or v.host_path]
+            kept = [volume for volume in self.volumes if any(msgspec.structs.astuple(volume)[1:])]
             self.volumes = _shared(tuple(kept))
 
     def share(self) -> None:
@@ -364,6 +389,7 @@ class PodSpec(Slim):
 class PodCondition(Value, frozen=True):
     type: str = ""
     status: str = ""
+    reason: str = ""
     message: str = ""
     last_transition_time: datetime | None = None
 
@@ -407,7 +433,8 @@ class PodStatus(Slim):
             if condition.type == "Ready":
                 self.ready, self.ready_changed = condition.status == "True", condition.last_transition_time
             elif condition.type == "PodScheduled" and condition.status == "False" and not self.nominated_node_name:
-                self.unschedulable = intern(condition.message)
+                # A gated pod has not been tried yet, so it may well fit.
+                self.unschedulable = "" if condition.reason == "SchedulingGated" else intern(condition.message)
         if not self.ready:
             states = (status.state for status in self.init_container_statuses + self.container_statuses)
             if waits := [state.waiting for state in states if state and state.waiting]:
@@ -675,6 +702,26 @@ class CsiSource(Value, frozen=True):
 class VolumeSpec(Value, frozen=True):
     csi: CsiSource = CsiSource()
     host_path: HostPath | None = None
+    aws_elastic_block_store: Disk | None = None
+    azure_disk: Disk | None = None
+    cinder: Disk | None = None
+    fc: Disk | None = None
+    flocker: Disk | None = None
+    gce_persistent_disk: Disk | None = None
+    iscsi: Disk | None = None
+    photon_persistent_disk: Disk | None = None
+    portworx_volume: Disk | None = None
+    rbd: Disk | None = None
+    scale_io: Disk | None = msgspec.field(default=None, name="scaleIO")
+    storageos: Disk | None = None
+    vsphere_volume: Disk | None = None
+
+    @property
+    def takes_one_writer(self) -> bool:
+        """An EBS volume attaches to one machine even when it is only read."""
+        disks = (field for field in msgspec.structs.astuple(self) if type(field) is Disk)
+        return self.aws_elastic_block_store is not None or any(not disk.read_only for disk in disks)
+
     node_affinity: VolumeAffinity = VolumeAffinity()
 
 

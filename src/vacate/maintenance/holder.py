@@ -1,8 +1,9 @@
 """A Maintenance as a holder in its node's cordon record. Pure."""
 
-from vacate.api.keys import MAINTENANCE_HOLDER
+from vacate.api.keys import MAINTENANCE_HOLDER, REMOTE_RULE, RULE
 from vacate.api.maintenance import Maintenance
 from vacate.kube.objects import Node, Taint
+from vacate.nodes.marks import protecting
 from vacate.nodes.record import Holder, holders
 from vacate.nodes.rules import OUT_OF_SERVICE
 
@@ -20,7 +21,7 @@ def held_by(item: Maintenance, node: Node | None) -> Holder | None:
 def holder_of(item: Maintenance, since: str = "", *, out_of_service: bool = False) -> Holder:
     spec, wanted = item.spec, item.spec.while_held
     taints = tuple(Taint(taint.key, taint.value, taint.effect) for taint in wanted.taints)
-    return Holder(
+    holder = Holder(
         name=holder_name(item.name, item.uid),
         by=spec.requestor,
         reason=spec.reason,
@@ -29,6 +30,12 @@ def holder_of(item: Maintenance, since: str = "", *, out_of_service: bool = Fals
         annotations=wanted.annotations,
         taints=(*taints, OUT_OF_SERVICE) if out_of_service else taints,
     )
+    is_queued = spec.cordon == "Immediately" and not item.status.admitted_at
+    if spec.protect_node is False or is_queued:
+        return holder
+    # A rule with no steps drains a node so that something else can deal with it.
+    is_for_others = not spec.steps and (RULE in item.labels or REMOTE_RULE in item.labels)
+    return protecting(holder, may_be_removed=spec.after_steps == "Remove" or is_for_others)
 
 
 def is_fenced(holder: Holder | None) -> bool:

@@ -214,4 +214,4 @@ class Context:
             return "its Deployment is gone"
         claims = (snapshot.claims.get(f"{pod.namespace}/{name}") for name in pod.claims)
         services = services_of(pod, self._services[pod.namespace])
-        return surge_obstacle(deployment, eviction.pdbs, services, filter(None, claims))
+        return surge_obstacle(pod, deployment, eviction.pdbs, services, filter(None, claims))

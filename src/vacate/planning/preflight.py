@@ -66,5 +66,5 @@ def _surge_helps(pod: Pod, pdb: PodDisruptionBudget, config: DrainConfig) -> boo
         and is_deployment(workload_of(pod))
         and not pdbs.sync_failure(pdb)
         and 0 < status.desired_healthy <= max(status.expected_pods, status.current_healthy)
-        and not surge_obstacle(Workload(pod.metadata), [pdb], (), ())
+        and not surge_obstacle(pod, Workload(pod.metadata), [pdb], (), ())
     )

@@ -21,6 +21,7 @@ from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node
 from vacate.kube.selectors import parse_selector
 from vacate.kube.writes import Patch, update
+from vacate.nodes.marks import protecting
 from vacate.nodes.record import Holder
 from vacate.nodes.rules import why_unavailable
 from vacate.roll.estimate import seconds_left
@@ -62,6 +63,8 @@ class Fleet:
         self._found = {name: state for name, node in members.items() if (state := state_of(node))}
         self.resumed = bool(self._found)
         self.options = options = resumed_options(options, (state.checks for state in self._found.values()))
+        if options.protect_node:
+            self.holder = protecting(holder, may_be_removed=bool(options.expect_replacement))
         self._fresh = RollState(roll=roll, run=secrets.token_hex(6), checks=checks_of(options))
         self._earlier_missing = {name for state in self._found.values() for name in state.missing}
         self._not_new = {node.uid for node in nodes.values()}

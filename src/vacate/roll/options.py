@@ -2,10 +2,12 @@
 
 import math
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 
 import msgspec
+from msgspec.structs import replace
 
+from vacate.drain.config import DrainConfig
 from vacate.errors import ConfigError
 from vacate.kube.selectors import is_label_key, is_label_value
 from vacate.limits import as_number
@@ -30,6 +32,7 @@ class RollOptions(msgspec.Struct, frozen=True, kw_only=True):
     command_timeout: float = 0  # 0: none
     ready_timeout: float = 900  # likewise
     taint: bool = True
+    protect_node: bool = True
     name: str = ""
     verify: tuple[str, ...] | None = None
     gate: tuple[str, ...] | None = None
@@ -52,6 +55,14 @@ class RollOptions(msgspec.Struct, frozen=True, kw_only=True):
         for name in ("cooldown", "command_timeout", "ready_timeout"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise ConfigError(f"{name} must be a number of seconds, 0 or more, not {getattr(self, name)!r}")
+
+    def drain_config(self, drain: DrainConfig, turned_off: Container[str] = ()) -> DrainConfig:
+        """With what a roll does unasked, since it loses no data. An explicit `retry_denied` has no time limit."""
+        if "ignore_daemonsets" not in turned_off:
+            drain = replace(drain, ignore_daemonsets=True)
+        if "retry_denied" not in turned_off and not drain.retry_denied:
+            drain = replace(drain, retry_denied=True, retry_denied_for=self.ready_timeout)
+        return drain
 
     def limit(self, nodes: int) -> int:
         """How many of this many nodes may be unavailable. A percentage rounds down, but not below 1."""

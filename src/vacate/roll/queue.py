@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from vacate.admission.halts import Standing, Update, stage_of
 from vacate.admission.index import PoolIndex, exclusion_wait
 from vacate.admission.pools import ROLL_POOL, Pool
+from vacate.admission.quorum import follows_control_plane
 from vacate.admission.states import Held, PoolHistory, PoolState, Request, merged
 from vacate.api.keys import HELD_BY, MAINTENANCE_HOLDER
 from vacate.api.maintenance import Maintenance, node_name_of
@@ -14,6 +15,7 @@ from vacate.clock import monotonic, utcnow
 from vacate.kube.objects import Node
 from vacate.nodes.probe import has_probe
 from vacate.nodes.record import holders, own_labels
+from vacate.nodes.rules import is_quorum_member
 from vacate.roll.fleet import Fleet
 from vacate.roll.shared import Shared
 from vacate.text import name_some
@@ -64,7 +66,15 @@ class RollQueue:
     def requests(self) -> list[Request]:
         waiting = (name for name in self._fleet.unfinished if name not in self._active)
         theirs = {item.node for item in self.held_by_maintenances()} & self.index.nodes.cordoned
-        return [self._request(node, node.name in theirs) for node in map(self._fleet.nodes.get, waiting) if node]
+        requests = [self._request(node, node.name in theirs) for node in map(self._fleet.nodes.get, waiting) if node]
+        members = {node.name for node in self._fleet.nodes.by(is_quorum_member, True)} - self.index.nodes.being_removed
+        if not (first := members.intersection(self._fleet.unfinished)):
+            return requests
+        wait = Wait(Code.ControlPlaneFirst, f"the control plane goes before the workers: {name_some(first)}")
+        return [
+            replace(request, blocked=request.blocked or wait) if follows_control_plane(request) else request
+            for request in requests
+        ]
 
     def _request(self, node: Node, is_shared: bool) -> Request:
         index, name, labels = self.index, node.name, own_labels(node)

@@ -18,12 +18,13 @@ from vacate.drain.informers import InformerFactory
 from vacate.drain.operations import clean_up
 from vacate.drain.progress import OnProgress
 from vacate.durations import format_duration
-from vacate.errors import ConfigError, VacateError
+from vacate.errors import ApiError, ConfigError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES, PODS
 from vacate.kube.objects import Node
 from vacate.kube.recorder import Recorder
+from vacate.kube.replies import is_refusal
 from vacate.kube.selectors import parse_selector
 from vacate.nodes.cordon import find_nodes_as, hold, identify, local_holder
 from vacate.nodes.lock import NodeLock
@@ -114,7 +115,7 @@ class Roll:
         self._active: dict[str, tuple[NodeRoll, asyncio.Task[None]]] = {}
         self.admitter = RollAdmitter(fleet, shared, evictions, self._active)
         self.limit, self._changed = self.admitter.queue.limit, shared.changed
-        self.begun = False
+        self.begun, self._steers = False, options.taint
         self._forecast: Forecast | None = None
         self._run_lock = RunLock(fleet)
         self._started: set[str] = set()
@@ -207,7 +208,17 @@ class Roll:
         return EmergencyStopError(f"the roll has stopped with nodes left: {message}")
 
     async def _join(self, name: str) -> None:
-        await self.fleet.join(name, taint=self._options.taint and not self.fleet.states[name].is_done)
+        if self._steers and not self.fleet.states[name].is_done:
+            try:
+                return await self.fleet.join(name, taint=True)
+            except ApiError as error:
+                if not is_refusal(error) or error.code in (404, 409):
+                    raise
+                await self.fleet.join(name, taint=False)  # if this is refused too, the taint was not the cause
+                if self._steers:
+                    self.fleet.warn("CannotSteer", f"pods may move more than once, since a taint was refused: {error}")
+                self._steers = False
+        return await self.fleet.join(name, taint=False)
 
     async def _untaint(self, name: str) -> None:
         if (node := self.fleet.nodes.get(name)) and self.fleet.is_ours(node):

@@ -8,10 +8,11 @@ from vacate.api.keys import UNFINISHED
 from vacate.api.maintenance import Maintenance, Work
 from vacate.api.pool import MaintenancePool
 from vacate.api.rule import RULES, MaintenanceRule
-from vacate.errors import NotFoundError
+from vacate.errors import ApiError, NotFoundError
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES, T
 from vacate.kube.objects import Node
+from vacate.kube.replies import is_conflict, is_refusal
 from vacate.kube.workqueue import WorkQueue
 from vacate.kube.writes import Patch, patch_if_unchanged, set_finalizer, update
 from vacate.maintenance.cache import Cache
@@ -20,7 +21,7 @@ from vacate.nodes.taints import set_taint, taint_patch
 from vacate.tasks import Wakeup, gather, until
 from vacate.triggers import memory
 from vacate.triggers.decision import Decision
-from vacate.triggers.report import INVALID, RuleError, RuleReport
+from vacate.triggers.report import INVALID, RuleError, RuleReport, rule_reference
 from vacate.triggers.requester import Requester
 from vacate.triggers.requests import over_max_nodes, rule_of, todo_taint
 from vacate.triggers.window import Window, fills_window, group_of
@@ -80,7 +81,7 @@ class Context:
         self._informer_failed = Wakeup()
         self._unobserved: set[str] = set()
         self._problems: dict[str, str] = {}  # the reason of each node's
-        self._may_request = True
+        self._may_request = self._may_steer = True
         self._too_many = ""  # why queued work is suspended, while maxNodes is exceeded
 
     # What a controller reads.
@@ -195,7 +196,8 @@ class Context:
             self.report.changed()
 
     def _node_patch(self, node: Node, decision: Decision) -> Patch | None:
-        patch = taint_patch(node, self._taint, present=decision.tainted and self._may_request and not self.dry_run)
+        steers = self._may_request and self._may_steer and not self.dry_run
+        patch = taint_patch(node, self._taint, present=decision.tainted and steers)
         labels = {key: value for key, value in decision.labels.items() if node.labels.get(key) != value}
         return (patch or {}) | {"metadata": {"labels": labels}} if labels and not self.dry_run else patch
 
@@ -203,9 +205,18 @@ class Context:
         def decide(node: Node) -> Patch | None:
             return self._node_patch(node, self._wanted[name]) if name in self._wanted else None
 
-        if node := self.cache.nodes.get(name):
+        if not (node := self.cache.nodes.get(name)):
+            return
+        try:
             with suppress(NotFoundError):
                 await update(self.cache.client, NODES, node, decide, informer=self.cache.nodes)
+        except ApiError as error:
+            if not (is_refusal(error) and not is_conflict(error) and self._wanted.get(name, Decision()).tainted):
+                raise
+            if self._may_steer:
+                message = f"pods may move more than once, since a taint was refused: {error}"
+                self.cache.recorder.record(rule_reference(self.rule), "CannotSteer", message, warning=True)
+            self._may_steer = False
 
     # What the runner calls.
 

@@ -37,6 +37,7 @@ from vacate.maintenance.lifecycle.status import (
     without_node,
 )
 from vacate.nodes.record import release_patch
+from vacate.nodes.rules import why_being_removed
 from vacate.roll.state import roll_of, state_of
 from vacate.text import name_some
 from vacate.waits import Code, Named, Wait
@@ -161,6 +162,8 @@ class _Rules:
         self.node = observed.node if observed.node and uid in ("", observed.node.uid) else None
         self.node_gone = bool(uid) and self.node is None
         self.status = replace(status, node_uid=self.node.uid if self.node else uid, pods_left=())
+        if self.node and status.admitted_at and (self.node.ready or not why_being_removed(self.node)):
+            self.status = replace(self.status, being_removed=bool(why_being_removed(self.node)))
         self.holder = held_by(self.item, self.node)
         # `kubectl uncordon` leaves our record behind, void; `vacate uncordon` removes it too.
         self.recorded = bool(self.node and release_patch(self.node, holder_name(self.item.name, self.item.uid)))

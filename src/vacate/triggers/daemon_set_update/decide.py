@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from vacate.admission.halts import Standing, failed_updates, standing_of
-from vacate.api.keys import REQUESTED, RESUMED
+from vacate.api.keys import REQUESTED, RESUMED, REVISION
 from vacate.api.maintenance import RESTART_DAEMON_SET_POD, DaemonSetRef, DrainSpec, Maintenance, Step, Work
 from vacate.api.triggers import DaemonSetUpdateTrigger
 from vacate.drain.filters import is_job_pod
@@ -144,7 +144,7 @@ def decide(case: Case) -> Decision:
     if maintenance.terminating:
         return Decision()
     if case.node is None or status.failure_reason == "NodeGone":
-        return Decision(withdraw="the node is gone")
+        return _without_node(case, maintenance)
     if status.phase == "Succeeded":
         return Decision(withdraw="" if _needless(case, case.requested) else "that update is done, and another is due")
     # Once the old driver may have been stopped, only a working one frees the node.
@@ -159,7 +159,21 @@ def decide(case: Case) -> Decision:
         change = f"generation {case.target.generation} of the DaemonSet"
         if change != maintenance.annotations.get(RESUMED):
             return Decision(work=case.work, retry=change, annotations={RESUMED: change})
-    return Decision(work=case.work, suspend=suspend)
+    begun = has_started_steps(maintenance)
+    return Decision(
+        work=case.work, suspend=suspend, annotations={REVISION: case.target.hash} if case.target and begun else {}
+    )
+
+
+def _without_node(case: Case, maintenance: Maintenance) -> Decision:
+    """The driver may be what killed it, so its failure stays, and halts the others, until the DaemonSet changes."""
+    if not (has_started_steps(maintenance) and case.target):
+        return Decision(withdraw="the node is gone")
+    if maintenance.status.phase not in ("Failed", "Succeeded"):
+        return Decision()  # the life cycle has yet to say what the loss means
+    if halting(maintenance) and maintenance.annotations.get(REVISION, case.target.hash) == case.target.hash:
+        return Decision(annotations={REVISION: case.target.hash})
+    return Decision(withdraw="the node is gone")
 
 
 def answered_annotations(case: Case) -> list[str]:
@@ -182,6 +196,9 @@ def problem(maintenance: Maintenance | None) -> tuple[str, str]:
     name, status = maintenance.spec.node_name, maintenance.status
     if driver_failed(maintenance):
         return "Halted", f"the driver did not come up on {name}: {status.failure}. Correct the DaemonSet to resume"
+    if status.failure_reason == "NodeGone" and halting(maintenance):
+        fix = f"Correct the DaemonSet, or run `vacate release {maintenance.name}`"
+        return "Halted", f"{name} has gone since its driver was restarted. {fix}"
     if status.phase == "Failed":
         reason = "Halted" if halting(maintenance) else "NodeStuck"
         return reason, f"{name}: {status.failure}. Run `vacate retry {maintenance.name}`"
