@@ -140,6 +140,7 @@ class Cluster:
         command_timeout: float = 0,
         ready_timeout: float = 900,
         keep_one_ready: bool = True,
+        wait_for_recovery: bool = True,
         protect_node: bool = True,
         ignore_pools: bool = False,
         plan: bool = True,
@@ -168,6 +169,7 @@ class Cluster:
             gate=None if gate is None else _as_words(gate),
             command_timeout=command_timeout,
             ready_timeout=ready_timeout,
+            wait_for_recovery=wait_for_recovery,
             protect_node=protect_node,
             ignore_pools=ignore_pools,
         )

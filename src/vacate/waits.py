@@ -91,6 +91,7 @@ class Code(Named):
     NotDeleted = auto()
     NotReady = auto()
     NotRebooted = auto()
+    Recovering = auto()
     ResourceLost = auto()
     StaticPodNotReady = auto()
     VerifyFailed = auto()

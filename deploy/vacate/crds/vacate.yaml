@@ -233,6 +233,8 @@ spec:
                 type: array
                 items: {type: string, maxLength: 1024}
                 description: The conditions, taints, resources and node's own pods that the steps change on purpose.
+              waitForRecovery: {type: boolean, description: 'Keep the slot until the evicted pods are replaced. Default: true,
+                  but for a Repair.'}
               onSuccess: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: An action
                   to run once the steps have succeeded.}
               afterSteps:
@@ -308,6 +310,29 @@ spec:
                     type: array
                     items: {type: string}
                     description: Those that were Ready, without the node's name.
+              moved:
+                type: array
+                items:
+                  description: The Ready pods of one workload that the drain takes off the node.
+                  type: object
+                  required: [workload, uids]
+                  properties:
+                    workload:
+                      type: array
+                      items: {type: string}
+                      description: Its namespace, API version, kind and name.
+                    uids:
+                      type: array
+                      items: {type: string}
+                      description: Of those pods.
+                    ready: {type: integer, format: int64, description: How many Ready pods it had.}
+                    newest: {type: string, format: date-time, description: When its newest pod had been created.}
+                    newestUids:
+                      type: array
+                      items: {type: string}
+                      description: The start of the UID of each such Ready pod.
+                description: What must recover before the slot is freed.
+              recoveringSince: {type: string, format: date-time, description: 'When the node was back, and was released.'}
               beingRemoved: {type: boolean, description: 'The node was last seen Ready, and being deleted or tainted for removal.'}
               availableBefore:
                 type: object
@@ -955,6 +980,8 @@ spec:
                     type: array
                     items: {type: string, maxLength: 1024}
                     description: The conditions, taints, resources and node's own pods that the steps change on purpose.
+                  waitForRecovery: {type: boolean, description: 'Keep the slot until the evicted pods are replaced. Default:
+                      true, but for a Repair.'}
                   onSuccess: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: An action
                       to run once the steps have succeeded.}
                   afterSteps:

@@ -15,7 +15,7 @@ from vacate.waits import Code, Wait
 
 # Superseded: Failed, with an earlier version. Released: it failed with this version, and a person let it go.
 State = Literal["Todo", "Started", "Retrying", "Failed", "Superseded", "Released", "Done"]
-_STEP_FAILURES = ("StepFailed", "Unhealthy", "NotBack")
+_STEP_FAILURES = ("StepFailed", "Unhealthy", "NotBack", "NotRecovered")
 
 
 class Update(NamedTuple):

@@ -168,6 +168,10 @@ class Work(Part, frozen=True, kw_only=True):
         tuple[Text, ...] | None,
         Doc(description="The conditions, taints, resources and node's own pods that the steps change on purpose."),
     ] = None
+    wait_for_recovery: Annotated[
+        bool | None,
+        Doc(description="Keep the slot until the evicted pods are replaced. Default: true, but for a Repair."),
+    ] = None
     on_success: Annotated[Name | None, Doc(description="An action to run once the steps have succeeded.")] = None
     after_steps: Annotated[
         Literal["Release", "Hold", "Remove"], Doc(description="Release the node, keep it, or wait for its deletion.")
@@ -208,6 +212,16 @@ class Baseline(Part, frozen=True, kw_only=True):
     static_pods: Annotated[tuple[str, ...], Doc(description="Those that were Ready, without the node's name.")] = ()
 
 
+class MovedPods(Part, frozen=True, kw_only=True):
+    """The Ready pods of one workload that the drain takes off the node."""
+
+    workload: Annotated[tuple[str, ...], Doc(description="Its namespace, API version, kind and name.")]
+    uids: Annotated[tuple[str, ...], Doc(description="Of those pods.")]
+    ready: Annotated[int, Doc(description="How many Ready pods it had.")] = 0
+    newest: Annotated[datetime | None, Doc(description="When its newest pod had been created.")] = None
+    newest_uids: Annotated[tuple[str, ...], Doc(description="The start of the UID of each such Ready pod.")] = ()
+
+
 class MaintenanceStatus(Part, frozen=True, kw_only=True):
     """Written by the controller."""
 
@@ -232,6 +246,10 @@ class MaintenanceStatus(Part, frozen=True, kw_only=True):
         tuple[str, ...], Doc(description="The DaemonSets whose pod on the node was Ready before the first step.")
     ] = ()
     baseline: Baseline | None = None
+    moved: Annotated[tuple[MovedPods, ...] | None, Doc(description="What must recover before the slot is freed.")] = (
+        None
+    )
+    recovering_since: Annotated[datetime | None, Doc(description="When the node was back, and was released.")] = None
     being_removed: Annotated[
         bool, Doc(description="The node was last seen Ready, and being deleted or tainted for removal.")
     ] = False
@@ -269,6 +287,11 @@ class Maintenance(Object):
     def roll(self) -> str:
         """The roll for which it holds a slot and does nothing else, or ""."""
         return self.labels.get(ROLL_SLOT, "")
+
+    @property
+    def waits_for_recovery(self) -> bool:
+        wanted = self.spec.wait_for_recovery
+        return bool(self.spec.steps) and (not self.is_repair if wanted is None else wanted)
 
     @property
     def is_repair(self) -> bool:

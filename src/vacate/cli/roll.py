@@ -71,6 +71,12 @@ _NAMED, _WAVES = 20, 10  # nodes and waves in the prompt
     help="Keep one pod Ready of a replicated workload without a PDB. On unless you pass --keep-one-ready=false.",
 )
 @switch(
+    "--wait-for-recovery",
+    group=_ROLL,
+    default=True,
+    help="Finish a node only once its evicted pods are replaced. On unless you pass --wait-for-recovery=false.",
+)
+@switch(
     "--protect-node",
     group=_ROLL,
     default=True,

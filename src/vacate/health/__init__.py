@@ -1,1 +1,1 @@
-"""Whether a node is back after work on it, for `roll` and for the controller."""
+"""Whether a node is back after work on it, and what it disturbed has recovered."""

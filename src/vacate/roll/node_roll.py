@@ -21,6 +21,7 @@ from vacate.durations import format_duration
 from vacate.errors import NotFoundError, VacateError
 from vacate.health.back import Before, ready_daemon_sets, wait_until_back
 from vacate.health.comparison import baseline_of
+from vacate.health.recovery import pods_to_move, wait_until_recovered
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node, Pod, node_of
@@ -73,6 +74,9 @@ class NodeRoll:
         fleet, name = self._fleet, self._name
         fleet.report("started", name)
         try:
+            if fleet.states[name].phase == "recovering":
+                await self._end()
+                return
             try:
                 if self.draining:
                     await self._command(await self._prepare())
@@ -104,7 +108,7 @@ class NodeRoll:
             return
         state = fleet.states[name]
         if state.phase == "draining" and (self.cancelled or self._drain.uncordon_on_failure):
-            await self._release(phase="todo", pods_moved=self._pods_moved)
+            await self._release(phase="todo", moved=(), pods_moved=self._pods_moved)
         elif fleet.is_gone(name) and state.command_started:  # it registered anew, without its state and its cordon
             await fleet.advance(name, partial(hold_patch, holder=fleet.holder), failed=failed or state.failed)
         elif state.is_begun and (failed or self._pods_moved != (state.pods_moved or 0)):
@@ -126,7 +130,8 @@ class NodeRoll:
             raise NotFoundError(f"node {name} was deleted", code=404)
         phase = state.phase if (state := fleet.states[name]).command_started else "draining"
         times = {"cordoned": utcnow(), "drained": None, "ran": None}
-        node = await fleet.advance(name, partial(hold_patch, holder=fleet.holder), phase=phase, **times)
+        moved = state.moved or (pods_to_move(self._pods, name, self._drain) if self._roll.wait_for_recovery else ())
+        node = await fleet.advance(name, partial(hold_patch, holder=fleet.holder), phase=phase, moved=moved, **times)
         self._report("cordoned", code="Already" if before.cordoned else "")
         if not state.command_started and not await self._admitter.confirm(before, node):
             raise TurnedBackError
@@ -239,17 +244,36 @@ class NodeRoll:
     async def _finish(self, node: Node) -> None:
         fleet, name = self._fleet, self._name
         if self._roll.expect_replacement:
+            await self._recover()
             await self._retrying(lambda: fleet.replace(name, node))
         else:
             if not fleet.is_gone(name) and not is_held_by(node, fleet.holder):
                 message = f"node {name} was uncordoned by someone else before it was back"
                 self._report("warning", code="Uncordoned", message=message)
-            await self._retrying(
-                lambda: self._release(phase="done", failed=False, finished=utcnow(), daemon_sets=(), baseline=None)
-            )
+            ended = {"phase": "recovering"} if fleet.states[name].moved else {"phase": "done", "finished": utcnow()}
+            await self._retrying(lambda: self._release(failed=False, daemon_sets=(), baseline=None, **ended))
         # Kubernetes lifts its own taints a moment later. Until then the next node's pods could not come here.
         await until(lambda: _takes_pods(fleet.nodes.get(node.name)), fleet.nodes, within=_LAG_SECONDS)
-        fleet.report("rolled", name, message=f"replaced by {node.name}" if self._roll.expect_replacement else "")
+        await self._end(f"replaced by {node.name}" if self._roll.expect_replacement else "")
+
+    async def _end(self, message: str = "") -> None:
+        fleet, name = self._fleet, self._name
+        if name in fleet.states and fleet.states[name].phase == "recovering":
+            await self._recover()
+            await self._retrying(lambda: fleet.advance(name, phase="done", failed=False, finished=utcnow(), moved=()))
+        fleet.report("rolled", name, message=message)
+
+    async def _recover(self) -> None:
+        fleet, state = self._fleet, self._fleet.states[self._name]
+        self._waiting_for = ""
+        async with self._within(self._roll.ready_timeout, "what it disturbed did not recover", "--ready-timeout"):
+            await wait_until_recovered(
+                self._engine,
+                state.moved if self._roll.wait_for_recovery else (),
+                state.drained or utcnow(),
+                lambda: bool((node := fleet.nodes.get(self._name)) and node.cordoned),
+                partial(self._on_wait, kind="returning"),
+            )
 
     async def _release(self, **changes: object) -> None:
         fleet = self._fleet

@@ -31,6 +31,7 @@ class RollOptions(msgspec.Struct, frozen=True, kw_only=True):
     expect_reboot: bool | None = None
     command_timeout: float = 0  # 0: none
     ready_timeout: float = 900  # likewise
+    wait_for_recovery: bool = True
     taint: bool = True
     protect_node: bool = True
     name: str = ""

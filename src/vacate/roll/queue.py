@@ -61,7 +61,8 @@ class RollQueue:
     def holds(self, name: str) -> bool:
         """Whether this or an earlier run has taken the node out of service, and has not finished it."""
         state, node = self._fleet.states[name], self._fleet.nodes.get(name)
-        return name in self._active or state.command_started or bool(state.is_begun and node and node.cordoned)
+        has_run = state.command_started or state.phase == "recovering"
+        return name in self._active or has_run or bool(state.is_begun and node and node.cordoned)
 
     def requests(self) -> list[Request]:
         waiting = (name for name in self._fleet.unfinished if name not in self._active)

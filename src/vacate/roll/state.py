@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from vacate.api.keys import ROLL
-from vacate.api.maintenance import Baseline
+from vacate.api.maintenance import Baseline, MovedPods
 from vacate.errors import ConfigError
 from vacate.health.back import has_rebooted
 from vacate.kube.objects import CORDON_TAINT, Node, Taint
@@ -22,7 +22,7 @@ TODO_TAINT = Taint(ROLL, "todo", "PreferNoSchedule")  # so that evicted pods pre
 
 # Each is written before the act that it names. `closing` is on one node only, the last to be cleared:
 # without it, a run killed while clearing them would leave finished nodes that look new.
-Phase = Literal["todo", "draining", "running", "returning", "done", "closing"]
+Phase = Literal["todo", "draining", "running", "returning", "recovering", "done", "closing"]
 
 
 class Checks(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
@@ -46,6 +46,7 @@ class RollState(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     finished: datetime | None = None
     daemon_sets: tuple[str, ...] = ()  # those that had a Ready pod there before the command
     baseline: Baseline | None = None  # likewise, the rest of the node
+    moved: tuple[MovedPods, ...] = ()  # from before its drain
     command: str = ""  # the digest of the command that was started there
     missing: tuple[str, ...] = ()  # other nodes, whose Node vanished after their command had started
     # For the report of a later run, and the estimate. The times are those of the node's last try.
@@ -60,7 +61,7 @@ class RollState(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
     @property
     def is_begun(self) -> bool:
-        return self.phase == "draining" or self.command_started
+        return self.phase in ("draining", "recovering") or self.command_started
 
     @property
     def command_started(self) -> bool:
@@ -145,7 +146,7 @@ def with_taint(node: Node, patch: Patch | None, *, present: bool) -> Patch | Non
 def needs_command(node: Node, state: RollState, options: RollOptions) -> bool:
     """A command that was not seen to succeed runs again. So does one that never had its effect, or was corrected."""
     if state.phase != "returning":
-        return not state.is_done
+        return not (state.is_done or state.phase == "recovering")
     if state.failed and state.command not in ("", command_digest(options.command)):
         return True
     no_effect = options.expect_replacement or (options.expect_reboot and not has_rebooted(node, state.boot_id))

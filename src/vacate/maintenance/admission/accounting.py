@@ -30,6 +30,11 @@ def halts(item: Maintenance) -> bool:
     return not item.is_repair and bool(failed_updates(item))
 
 
+def _is_over(item: Maintenance) -> bool:
+    """Its node is in service again, so new work there needs a slot of its own."""
+    return item.status.phase == "Succeeded" or item.status.recovering_since is not None
+
+
 class Accounting:
     def __init__(self, cache: Cache, gates: Gates) -> None:
         self._cache, self._gates = cache, gates
@@ -66,7 +71,7 @@ class Accounting:
         holding = [
             other
             for other in on_node
-            if (slot := entries.slots.get(other.uid)) and slot.admitted and other.status.phase != "Succeeded"
+            if (slot := entries.slots.get(other.uid)) and slot.admitted and not _is_over(other)
         ]
         updates = tuple(haltable_updates(item, on_node))
         # An update waits for a node that is being removed, unless it is to remove it too.

@@ -147,7 +147,7 @@ def _as_halt(item: Maintenance | None) -> object:
 
 def _as_holder(item: Maintenance | None) -> object:
     """What other requests' admission reads from a Maintenance that has a slot."""
-    return item and (item.status.phase == "Failed", item.spec.exclusive, item.is_repair)
+    return item and (item.status.phase == "Failed", item.status.recovering_since, item.spec.exclusive, item.is_repair)
 
 
 def _awaits_replacement(item: Maintenance) -> bool:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from vacate.api.keys import BEFORE_DRAIN, FINALIZER, FORCE, KEEP, RETRY, SKIP_BACKOFF
-from vacate.api.maintenance import Maintenance
+from vacate.api.maintenance import Maintenance, MovedPods
 from vacate.drain.filters import daemon_set_of, is_mirror_pod
 from vacate.durations import parse_duration, timestamp
 from vacate.health.back import has_rebooted
@@ -48,12 +48,13 @@ class Act(Named):
     Queue = auto()  # ask for admission
     Cordon = auto()
     AddFinalizer = auto()
-    Drain = auto()  # these six take time, and go on for as long as they remain the decision
+    Drain = auto()  # these seven take time, and go on for as long as they remain the decision
     Prepare = auto()  # take the node's lock, and ask the API server whether the step may start
     Run = auto()
     AwaitReboot = auto()
     Check = auto()
     AwaitNode = auto()
+    AwaitRecovery = auto()
     Uncordon = auto()
     Requeue = auto()  # free the slot, and keep the cordon
     FreeSlot = auto()
@@ -83,6 +84,7 @@ class Observed(msgspec.Struct, frozen=True, kw_only=True):
     slot: Slot | None
     now: datetime
     pods: Sequence[Pod] = ()  # on the node
+    to_move: tuple[MovedPods, ...] = ()  # before a drain
     running_jobs: Sequence[str] = ()  # with refuseWhileJobsRun, the pods that it is about
     available: Mapping[str, int] = {}  # with afterSteps: Remove, the available nodes of its pools
     problem: str = ""  # from validation
@@ -148,6 +150,8 @@ def _after(decision: LifecycleDecision, observed: Observed, result: Result) -> S
         case Act.Check:
             return outcomes.check_ended(item, status, decision.step, result.error, now)
         case Act.AwaitNode:
+            return outcomes.returned(item, status, now)
+        case Act.AwaitRecovery:
             return outcomes.released(status)
     return outcomes.attempt_failed(item, status, "CordonFailed", result.error, now)
 
@@ -198,6 +202,8 @@ class _Rules:
         if self.node_gone and not self.retiring:
             kept = status if self.rebooted else without_node(status)
             return self._fail(kept, "NodeGone", f"node {self.name} was deleted or replaced")
+        if status.recovering_since:
+            return self._let_go(status) or self._recover(status, status.recovering_since)
         if self.uncordoned:
             message = f"node {self.name} was uncordoned by someone else, so the maintenance stopped"
             return self._fail(outcomes.uncordoned(status), "Uncordoned", message)
@@ -217,7 +223,7 @@ class _Rules:
         status, operation = status or self.status, ""
         if act in (Act.Cordon, Act.AddFinalizer, Act.Drain) and self.state not in ("Running", "Rebooting"):
             operation = f"{act}/{status.attempts}/{digest(self.item)}"
-        elif act in (Act.Prepare, Act.Run, Act.AwaitReboot, Act.Check, Act.AwaitNode):
+        elif act in (Act.Prepare, Act.Run, Act.AwaitReboot, Act.Check, Act.AwaitNode, Act.AwaitRecovery):
             node = "" if act == Act.Run else status.node_uid  # an action goes on while its node registers anew
             operation = f"{act}/{self.index}/{sum(step.attempt for step in status.steps)}/{node}"
             operation += "".join(f"/{key}" for key in self.spec.expect_changes or ()) if act is Act.AwaitNode else ""
@@ -278,7 +284,11 @@ class _Rules:
         if reason == "NotBack" and status.admitted_at and not has_new_step:
             return self._do(Act.AwaitNode, Code.Failed, waiting, status)
         if reason == "NotRemoved" and self.retiring and not self._removal_wait():
-            return outcomes.released(status)
+            return outcomes.returned(self.item, status, self.now)
+        if reason == "NotRecovered" and status.recovering_since and not has_new_step:
+            if not self.item.waits_for_recovery:
+                return outcomes.released(status)
+            return self._do(Act.AwaitRecovery, Code.Failed, waiting, status)
         return self._wait(Code.Failed, waiting, status)
 
     def _paused(self) -> LifecycleDecision | None:
@@ -391,6 +401,7 @@ class _Rules:
         start = after(status.cordoned_at or self.now, self.spec.drain.delay)
         if self.now < start:
             return self._wait(Code.Delayed, f"drain.delay to end at {timestamp(start)}", status, start)
+        status = replace(status, moved=status.moved or self.observed.to_move or None)
         return self._do(Act.Drain, Code.Draining, "its pods to be evicted", status)
 
     def _start_step(self, status: Status) -> LifecycleDecision:
@@ -463,9 +474,26 @@ class _Rules:
         elif waiting := self._removal_wait():
             decision, reason = self._wait(Code.WaitingForRemoval, waiting, status, limit), "NotRemoved"
         else:
-            return outcomes.released(status)
+            return outcomes.returned(self.item, status, self.now)
         if limit and self.now >= limit:
             return self._fail(status, reason, f"timed out after {timeout} waiting for {decision.status.waiting_for}")
+        return decision
+
+    def _recover(self, status: Status, since: datetime) -> LifecycleDecision | Status:
+        """Within the last step's timeout once more."""
+        if self.index is not None or replaced_step(self.spec, status) or self.spec.after_steps == "Hold":
+            return replace(status, recovering_since=None)  # an edit has asked for more work
+        if not self.item.waits_for_recovery:
+            return outcomes.released(status)
+        timeout = self.spec.steps[-1].timeout
+        limit = after(since, timeout) if parse_duration(timeout) else None
+        decision = self._do(
+            Act.AwaitRecovery, Code.Recovering, "the pods that it evicted to be replaced", status, limit
+        )
+        if limit and self.now >= limit and not self.observed.result:
+            return self._fail(
+                status, "NotRecovered", f"timed out after {timeout} waiting for {decision.status.waiting_for}"
+            )
         return decision
 
     def _removal_wait(self) -> str:

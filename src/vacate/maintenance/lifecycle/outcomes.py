@@ -64,6 +64,13 @@ def released(status: Status) -> Status:
     return replace(without_failure(without_node(status)), phase="Restoring")
 
 
+def returned(item: Maintenance, status: Status, now: datetime) -> Status:
+    """The node is back, or has been replaced. It gives up its cordon now, and its slot once its pods have recovered."""
+    if not (status.moved and item.waits_for_recovery):
+        return released(status)
+    return replace(without_failure(without_cordon(status)), phase="Restoring", recovering_since=now)
+
+
 def uncordoned(status: Status) -> Status:
     """Once a step has started, the node keeps its slot. Nothing finishes by itself after that."""
     steps = tuple(replace(entry, state="Failed") if entry.state == "Rebooting" else entry for entry in status.steps)
@@ -80,7 +87,9 @@ def retried(item: Maintenance, status: Status, *, on_new_node: bool) -> Status:
         else replace(entry, state="Waiting", failures=0, finished_at=None)
         for entry in status.steps
     )
-    status = replace(without_failure(status), steps=steps, node_uid="" if on_new_node else status.node_uid)
+    status = replace(
+        without_failure(status), steps=steps, recovering_since=None, node_uid="" if on_new_node else status.node_uid
+    )
     if on_new_node:  # another machine is not compared with the first
         status = replace(status, baseline=None)
     return replace(with_steps_of(item.spec, status), phase="Pending", observed_retry=item.annotations.get(RETRY, ""))

@@ -15,6 +15,7 @@ from vacate.clock import utcnow
 from vacate.drain.context import Engine
 from vacate.drain.filters import running_jobs
 from vacate.errors import VacateError
+from vacate.health.recovery import pods_to_move
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node, node_of
 from vacate.kube.workqueue import ERRORS
@@ -36,7 +37,7 @@ from vacate.waits import Code, Wait
 log = logging.getLogger("vacate.maintenance")
 QUEUE = "maintenance"
 _Work = Callable[[], Coroutine[Any, Any, Any]]
-_LONG_ACTS = (Act.Drain, Act.Prepare, Act.Run, Act.AwaitReboot, Act.Check, Act.AwaitNode)
+_LONG_ACTS = (Act.Drain, Act.Prepare, Act.Run, Act.AwaitReboot, Act.Check, Act.AwaitNode, Act.AwaitRecovery)
 _PROGRESS_SECONDS = 0.5  # a drain's reason changes many times a second, and the status follows more slowly
 _ROLL_SECONDS = 1.0  # between two looks at whether a roll is alive
 _SLOW_SECONDS = 2.0  # a write that takes longer shows in the status
@@ -140,10 +141,14 @@ class Reconciler:
         if not slot:
             return observed
         pods = cache.pods.by(node_of, name)
+        may_drain = node and node.cordoned and not (problem or item.status.moved or item.status.drained)
         refuses = spec.drain.refuse_while_jobs_run and not problem
         return replace(
             observed,
             pods=pods,
+            to_move=pods_to_move(cache.pods, name, config_of(cache, item))
+            if may_drain and item.waits_for_recovery
+            else (),
             running_jobs=[pod.key for pod in running_jobs(pods, config_of(cache, item), observed.now)]
             if refuses
             else (),
@@ -194,6 +199,8 @@ class Reconciler:
                 return partial(steps.check, item, decision.step)
             case Act.AwaitNode:
                 return partial(steps.await_node, item)
+            case Act.AwaitRecovery:
+                return partial(steps.await_recovery, item)
             case Act.Uncordon:
                 return partial(self._uncordon, item.spec.node_name)
             case Act.Requeue:

@@ -82,7 +82,7 @@ def without_cordon(status: Status) -> Status:
 
 def without_node(status: Status) -> Status:
     """Written before the node is released, so that our own uncordon is never mistaken for someone else's."""
-    return replace(without_cordon(status), admitted_at=None)
+    return replace(without_cordon(status), admitted_at=None, moved=None, recovering_since=None)
 
 
 def is_drained(item: Maintenance, status: Status) -> bool:

@@ -15,6 +15,7 @@ from vacate.durations import parse_duration
 from vacate.errors import NotFoundError, VacateError
 from vacate.health.back import Before, has_rebooted, wait_until_back
 from vacate.health.comparison import baseline_of
+from vacate.health.recovery import wait_until_recovered
 from vacate.kube.kinds import JOBS, NODES
 from vacate.kube.objects import Node, NodeMeta, node_of
 from vacate.kube.writes import Patch, update, whole_status
@@ -142,6 +143,17 @@ class Steps:
             ),
             lambda reason: self._show(f"node {name} to be back: {reason}"),
             lambda reason: cache.recorder.node(name, reason.code, reason.message, warning=True),
+        )
+        return Result()
+
+    async def await_recovery(self, item: Maintenance) -> Result:
+        status, nodes = item.status, self._cache.nodes
+        await wait_until_recovered(
+            self._engine,
+            status.moved or (),
+            min(filter(None, (entry.started_at for entry in status.steps)), default=utcnow()),
+            lambda: bool((node := nodes.get(item.spec.node_name)) and node.cordoned),
+            lambda wait: self._show(f"a workload to recover: {wait}"),
         )
         return Result()
 

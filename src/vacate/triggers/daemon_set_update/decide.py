@@ -225,7 +225,9 @@ def _has_recovered(case: Case, maintenance: Maintenance) -> bool:
     spec, status = maintenance.spec, maintenance.status
     more = spec.on_success or spec.after_steps == "Hold" or any(step.until for step in spec.steps)
     # On a node that is not back, the pod may only read Ready. If the node returns, the Maintenance ends by itself.
-    return status.phase == "Failed" and status.failure_reason != "NotBack" and case.up and not more
+    return (
+        status.phase == "Failed" and status.failure_reason not in ("NotBack", "NotRecovered") and case.up and not more
+    )
 
 
 def state_label(case: Case) -> str | None:
