@@ -23,7 +23,13 @@ class Timing:
 
 
 def least_seconds(
-    timing: Timing, placement: Placement, order: Sequence[str], at_a_time: int, beats: Mapping[str, float]
+    timing: Timing,
+    placement: Placement,
+    order: Sequence[str],
+    at_a_time: int,
+    beats: Mapping[str, float],
+    *,
+    canary: bool = False,
 ) -> float:
     """For nodes taken in this order. `beats` has the time of one heartbeat of each, counted from the roll's start."""
     free = [0.0] * at_a_time
@@ -32,11 +38,13 @@ def least_seconds(
         if timing.heartbeat:
             end += (beats[node] - end) % timing.heartbeat
         heapq.heapreplace(free, end)
+        if canary and node == order[0]:
+            free = [end] * at_a_time
     largest = max(sum(placement.values(), Counter()).values())
     return max(*free, timing.work(largest))
 
 
-def least_moves(placement: Placement, at_a_time: int) -> int:
-    """Every pod moves. Those of the first nodes have no finished node to go to, and move twice."""
+def least_moves(placement: Placement, first: int) -> int:
+    """Every pod moves. Those of the `first` nodes have no finished node to go to, and move twice."""
     pods = sorted(apps.total() for apps in placement.values())
-    return sum(pods) + sum(pods[:at_a_time])
+    return sum(pods) + sum(pods[:first])

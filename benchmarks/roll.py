@@ -120,8 +120,10 @@ async def roll_once(scene: Scene, options: Options, tool: str, at_a_time: int) -
                 await until_running(client, len(originals), NAMESPACE)
         if any(node.cordoned for node in await client.list(NODES)) or originals & {pod.uid for pod in pods.values()}:
             raise RuntimeError(f"{tool} left a node cordoned, or a pod where it was")
-    least = least_seconds(scene.timing, placement, order, at_a_time, beats)
-    result = Run(run.seconds, least, len(seen - originals), least_moves(placement, at_a_time), run.requests)
+    canary = tool == "vacate"
+    least = least_seconds(scene.timing, placement, order, at_a_time, beats, canary=canary)
+    fewest = least_moves(placement, 1 if canary else at_a_time)
+    result = Run(run.seconds, least, len(seen - originals), fewest, run.requests)
     note(f"{scene.title}, {tool}: {result}")
     return result
 

@@ -23,5 +23,9 @@ def test_the_least_time(placement, at_a_time, changes, least):
     assert least_seconds(timing, placement, list(placement), at_a_time, {"a": 3, "b": 1, "c": 7, "d": 3}) == least
 
 
+def test_a_canary_goes_alone():
+    assert least_seconds(Timing(1, 0.5, 2, 2), SPREAD, list(SPREAD), 2, {}, canary=True) == 7.5
+
+
 def test_the_pods_of_the_emptiest_first_nodes_move_twice():
     assert least_moves(SPREAD, 2) == 7

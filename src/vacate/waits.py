@@ -92,6 +92,7 @@ class Code(Named):
     NotReady = auto()
     NotRebooted = auto()
     Recovering = auto()
+    Unproved = auto()
     ResourceLost = auto()
     StaticPodNotReady = auto()
     VerifyFailed = auto()

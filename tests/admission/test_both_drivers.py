@@ -97,7 +97,7 @@ async def ask_a_roll(cluster, name, scene):
         roll = asyncio.create_task(library.roll(patch, nodes, name=name, plan=False, on_event=on_event))
 
         async def answered():
-            return waits or roll.done()
+            return (waits and not scene.stop) or roll.done()
 
         await until(answered, f"an answer in scene {name}")
         roll.cancel()
@@ -108,8 +108,8 @@ async def ask_a_roll(cluster, name, scene):
 
 async def ask_the_controller(cluster, name, scene):
     names = [f"{name}-{letter}" for letter in scene.asked]
-    for node in names:
-        await request(cluster, node, node, steps=[{"action": "patch"}])
+    for node in names:  # without a priority, the zone in which the roll ended would go first
+        await request(cluster, node, node, steps=[{"action": "patch"}], priority=int(node == names[0]))
     first = await until_maintenance(cluster, names[0], lambda item: item.status.condition("Admitted"))
     if not first.status.started_at:
         return first.status.condition("Admitted").reason

@@ -51,7 +51,7 @@ async def test_a_slot_outlives_its_killed_roll_and_its_node_until_the_roll_is_ab
     await add_pool(cluster, "all", maxUnavailable=1)
     controller = await start_controller(cluster, "--lease-duration=2s", config=CONFIG)
     pool.file("hold-a").touch()
-    roll = await cluster.start(*pool.arguments("--name=kernel", "--max-unavailable=2"))
+    roll = await cluster.start(*pool.arguments("--name=kernel", "--max-unavailable=2", "--canary=0"))
     await roll.until_says("pool all is full")
     await roll.until_says("[a] patching")
     assert [holder["name"] for holder in json.loads((await cluster.node("a")).annotations[HELD_BY])["holders"]] == [
@@ -188,7 +188,9 @@ async def test_with_fewer_permissions_a_roll_works_and_says_what_it_lacks(contro
     await start_controller(cluster)
     pool.file("hold-a").touch()
 
-    roll = asyncio.create_task(pool.roll(kubeconfig=await cluster.user(*KUBECTL, *rules), max_unavailable="2"))
+    roll = asyncio.create_task(
+        pool.roll(kubeconfig=await cluster.user(*KUBECTL, *rules), max_unavailable="2", canary=0)
+    )
     await (pool.until("paused", text="pool all is full") if obeys else pool.until("rolled", "b"))
     pool.file("hold-a").unlink()
     await roll
@@ -217,7 +219,7 @@ async def test_the_emergency_stop_abandons_drains_lets_a_command_finish_and_exit
     cluster, pool = controlled, await Pool.of(controlled, "abc")
     await cluster.add(*(m.pod(name, name, annotations=m.behaviour(stop_after="never")) for name in "bc"), running=2)
     pool.file("hold-a").touch()
-    arguments = pool.arguments("--max-unavailable=2", "--force", "--ignore-pools")
+    arguments = pool.arguments("--max-unavailable=2", "--canary=0", "--force", "--ignore-pools")
     roll = await cluster.start(*arguments)
     await roll.until_says("[a] patching")
     await roll.until_says("evicting pod")

@@ -148,7 +148,7 @@ async def test_nodes_that_would_deadlock_go_one_at_a_time(cluster):
     await cluster.add(m.deployment("y", affinity=m.prefer("b")), running=2)
     await cluster.patch_node("a", {"spec": {"taints": None}})
     await Pool.of(cluster, "c", taints=[{"key": "other", "effect": "NoSchedule"}])
-    flags = ("--max-unavailable=2", "--surge")
+    flags = ("--max-unavailable=2", "--canary=0", "--surge")
 
     dry = await cluster.vacate(*pool.arguments(*flags, "--dry-run=client"))
     async with pool.watch_cordons() as cordoned:

@@ -88,7 +88,7 @@ async def test_a_roll_leaves_daemon_sets_alone_and_takes_the_control_plane_first
     async with pool.watch_cordons() as cordoned:
         result = await cluster.vacate(*pool.arguments("--max-unavailable=3", "-o=json"))
 
-    assert (result.status, result.json_lines[0]["waves"]) == (0, [["y"], ["z"], ["a", "b"]])
+    assert (result.status, result.json_lines[0]["waves"]) == (0, [["y"], ["z"], ["a"], ["b"]])
     assert pool.ran[:2] == ["y", "z"] and not any(names & {"y", "z"} and len(names) > 1 for names in cordoned)
 
 

@@ -30,7 +30,8 @@ async def test_every_node_is_rolled_once_within_the_limit_and_the_budget(cluster
     assert sorted(pool.ran) == list("abcdef")
     assert max(len(names - {"outside"}) for names in cordons) == 2
     assert seen.fewest_ready >= 4
-    steps = [event.type for event in pool.events if event.node == "a" and not getattr(event, "pod", "")]
+    of_node = (event for event in pool.events if event.node == "a" and not getattr(event, "pod", ""))
+    steps = [event.type for event in of_node if event.code not in ("Unproved", "Recovering")]
     assert steps == [
         "started",
         "cordoned",
@@ -165,7 +166,7 @@ async def test_the_first_failure_stops_the_roll_and_a_second_run_tries_that_node
     for name in ("hold-a", "fail-a", "hold-b"):
         pool.file(name).touch()
 
-    roll = asyncio.create_task(pool.roll(max_unavailable="3"))
+    roll = asyncio.create_task(pool.roll(max_unavailable="3", canary=0))
     await pool.until("waiting", "c")
     await pool.until("running", "b")
     pool.file("hold-a").unlink()

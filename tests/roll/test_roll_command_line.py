@@ -209,7 +209,7 @@ async def test_abandoning_by_name_leaves_the_lock_of_a_live_command_and_removes_
     assert (dead.status, await pool.cordoned(), await pool.our_keys()) == (0, ["a"], [])
 
 
-@pytest.mark.parametrize(("flags", "fewest"), [((), 1), (("--keep-one-ready=false",), 0)])
+@pytest.mark.parametrize(("flags", "fewest"), [((), 1), (("--keep-one-ready=false", "--wait-for-recovery=false"), 0)])
 async def test_two_replicas_without_a_pdb_keep_one_ready(cluster, flags, fewest):
     pool = await Pool.of(cluster, "a")
     await cluster.add(m.deployment("web", 2), running=2)

@@ -87,7 +87,7 @@ async def test_a_node_that_vanishes_keeps_its_slot_in_this_run_and_the_next(clus
     with pytest.raises(RollError, match=r"used up \(gone.*: a\)"):
         await pool.roll(ready_timeout=0.2)
     assert pool.ran == ["a"]
-    await pool.roll(max_unavailable="2")
+    await pool.roll(max_unavailable="2", expect_reboot=False)
 
     assert (pool.ran, await pool.our_keys()) == (["a", "b", "c"], [])
 

@@ -31,10 +31,13 @@ def forecast(
     evictions: Mapping[str, Evictions],
     allowed: Mapping[str, int],
     serial: Collection[str] = (),
+    *,
+    canaries: int = 0,
 ) -> Forecast:
-    """Only one of the `serial` nodes is in a wave. Pauses, gates and times delay a wave, and do not change it.
+    """Only one of the `serial` nodes is in a wave, and `canaries` workers finish before the others start.
 
-    A node that someone else has cordoned stays so. Any other is taken to be available after its turn.
+    Pauses, gates and times delay a wave, and do not change it. A node that someone else has cordoned stays so.
+    Any other is taken to be available after its turn.
     """
     queues, states = _Queues(requests, evictions, allowed, serial), _Pools(pools)
     waves, obstacle = Waves(), None
@@ -43,6 +46,8 @@ def forecast(
         wave, left, has_serial = list[Request](), dict(allowed), False
         while len(wave) < limit and (heads := queues.heads(states.states, left, has_serial)):
             heads = [head for head in heads if not (members and follows_control_plane(head))]
+            if 0 < canaries <= sum(map(_may_be_canary, wave)):
+                heads = [head for head in heads if head.state == "held" or not _may_be_canary(head)]
             decision = admit(heads, states.states, _ANY_TIME)
             if wave and not decision.admitted:
                 break
@@ -55,9 +60,14 @@ def forecast(
         if not wave:
             return Forecast(waves, obstacle)
         waves.append([request.node for request in wave])
+        canaries -= sum(map(_may_be_canary, wave))
         for request in wave:
             states.finish(request)
             members.discard(request.node)
+
+
+def _may_be_canary(request: Request) -> bool:
+    return request.state != "notReady" and CONTROL_PLANE.name not in request.pools
 
 
 class _Queues:

@@ -50,6 +50,8 @@ _NAMED, _WAVES = 20, 10  # nodes and waves in the prompt
 )
 @flag("--topology-key", group=_ROLL, metavar="LABEL", help="Finish the nodes that share a value before the next.")
 @flag("--cooldown", group=_ROLL, type=DURATION, default=0, help="Pause between a node's return and the next start.")
+@flag("--canary", group=_ROLL, type=INTEGER, default=1, metavar="N", help="Finish this many nodes first (default 1).")
+@flag("--soak", group=_ROLL, type=DURATION, default=0, help="How long the other nodes wait after the canaries.")
 @switch("--expect-reboot", group=_ROLL, help="A node is back only once it has a new boot ID.")
 @switch("--expect-replacement", group=_ROLL, help="The command deletes the machine; wait for a new node instead.")
 @flag(

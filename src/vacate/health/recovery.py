@@ -18,7 +18,7 @@ from vacate.kube.objects import Pod, PodMeta, node_of
 from vacate.tasks import Wakeup, gather, until
 from vacate.waits import Code, Wait
 
-_OPERATOR_PATIENCE = timedelta(seconds=30)  # for a controller whose size cannot be read to create a replacement
+OPERATOR_PATIENCE = timedelta(seconds=30)  # for a controller whose size cannot be read to create a replacement
 _RECHECK_SECONDS = 0.5  # no watch reports a scale-down, or the end of minReadySeconds
 
 
@@ -44,7 +44,7 @@ def _moved(workload: WorkloadId, uids: list[str], siblings: Sequence[Pod]) -> Mo
     )
 
 
-def _is_new(pod: Pod, moved: MovedPods) -> bool:
+def is_new(pod: Pod, moved: MovedPods) -> bool:
     """Only the API server's clock is read. Its times are in whole seconds."""
     created = pod.metadata.creation_timestamp
     return bool(created and moved.newest and created >= moved.newest) and pod.uid[:8] not in moved.newest_uids
@@ -56,12 +56,12 @@ def _recovery_wait(replicas: Replicas, moved: MovedPods, *, is_overdue: bool, st
     if len(replicas.available(nobody)) >= moved.ready:
         return None
     present = replicas.others(nobody)
-    starting = [pod for pod in present if _is_new(pod, moved) and not pod.ready]
+    starting = [pod for pod in present if is_new(pod, moved) and not pod.ready]
     if replicas.wanted is None and is_overdue and not starting:
         return None
     if stays_cordoned and starting and all(pod.unschedulable for pod in starting):
         return None  # they may be waiting for this node, which someone else holds
-    older = {pod.uid for pod in present if not _is_new(pod, moved)}
+    older = {pod.uid for pod in present if not is_new(pod, moved)}
     gone = sorted(set(moved.uids).difference(pod.uid for pod in present))
     waits = (replicas.replacement_wait(Pod(PodMeta(uid=uid)), older, Code.Recovering) for uid in gone)
     wait = next(filter(None, waits), None)
@@ -83,7 +83,7 @@ async def wait_until_recovered(
             stack.enter_context(replicas.waking(changed))
 
         async def recovered() -> bool:
-            facts = {"is_overdue": utcnow() >= evicted_at + _OPERATOR_PATIENCE, "stays_cordoned": stays_cordoned()}
+            facts = {"is_overdue": utcnow() >= evicted_at + OPERATOR_PATIENCE, "stays_cordoned": stays_cordoned()}
             try:
                 await gather(replicas.read_owner() for replicas, _ in left)
                 waits = [_recovery_wait(replicas, item, **facts) for replicas, item in left]

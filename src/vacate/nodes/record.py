@@ -69,6 +69,10 @@ def own_labels(node: Node) -> dict[str, str]:
     return _without_holders(node, _stored(node), "labels") if HELD_BY in node.annotations else node.labels
 
 
+def own_annotations(node: Node) -> dict[str, str]:
+    return _without_holders(node, _stored(node), "annotations")
+
+
 def own_taints(node: Node) -> tuple[Taint, ...]:
     """Its taints, without those that will go when the holders do."""
     own = _without_holders(node, _stored(node), "taints")

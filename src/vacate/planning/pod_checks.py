@@ -13,6 +13,7 @@ from vacate.durations import format_duration
 from vacate.errors import ApiError
 from vacate.kube.objects import Node, Pod
 from vacate.kube.replies import is_webhook_failure
+from vacate.nodes.record import own_annotations
 from vacate.planning.dry_run import template_of
 from vacate.planning.evictions import Context, Eviction
 from vacate.planning.report import Finding, Severity
@@ -153,7 +154,7 @@ def node_findings(
 ) -> Iterator[Finding]:
     """`classified` are its pods that the drain removes or waits for."""
     subject, names = f"node/{node.name}", (node.name,)
-    if annotation := _do_not_disrupt(node.annotations):
+    if annotation := _do_not_disrupt(own_annotations(node)):
         message = f"it is annotated {annotation}, which a drain ignores"
         yield Finding("DoNotDisrupt", "warning", subject, message, "Ask whoever set it", names)
     if not node.unreachable:

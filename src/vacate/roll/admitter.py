@@ -28,6 +28,7 @@ from vacate.tasks import until
 from vacate.waits import Code, Wait
 
 _CATCH_UP_SECONDS = 5.0
+_PASSING = (Code.Canary, Code.Soak, Code.ControlPlaneFirst)  # the roll's own progress ends these waits
 # The codes that a roll's events have for its own flags and for the control plane.
 _ROLL_CODES = {
     (ROLL_POOL, Code.PoolFull): Code.Unavailable,
@@ -67,7 +68,8 @@ class RollAdmitter:
         for name, state in states.items() if passing else ():
             states[name] = replace(state, held=state.held - passing, cordoned=state.cordoned - passing, zones=set())
         evictions = {request.node: self._evictions.on(request.node) for request in requests}
-        result = forecast(requests, states, queue.limit, evictions, self._evictions.allowed(), serial)
+        allowed = self._evictions.allowed()
+        result = forecast(requests, states, queue.limit, evictions, allowed, serial, canaries=queue.canaries_due())
         # What closes a pool whatever its nodes do.
         empty = {name: PoolState(pool=state.pool, size=state.size) for name, state in states.items()}
         waits = (
@@ -75,7 +77,7 @@ class RollAdmitter:
             if queue.index.declared or self.shared.stop
             else {}
         )
-        obstacle = next(iter(waits.values()), result.obstacle)
+        obstacle = next((wait for wait in waits.values() if wait.code not in _PASSING), result.obstacle)
         return Forecast(result.waves, obstacle and _for_roll(obstacle))
 
     async def choose(self, draining: Collection[str]) -> str | Wait | None:

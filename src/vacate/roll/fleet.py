@@ -155,7 +155,7 @@ class Fleet:
     async def replace(self, old: str, new: Node) -> None:
         """The new node takes the old one's place, as finished."""
         before = self.states.get(old, self._fresh)
-        kept = {key: getattr(before, key) for key in ("cordoned", "drained", "ran", "pods_moved")}
+        kept = {key: getattr(before, key) for key in ("cordoned", "drained", "ran", "pods_moved", "was_not_ready")}
         state = replace(self._fresh, phase="done", finished=utcnow(), **kept)
         await self._change(new.name, lambda node: with_state(node, state))
         self.states.pop(old, None)

@@ -21,6 +21,7 @@ from vacate.durations import format_duration
 from vacate.errors import NotFoundError, VacateError
 from vacate.health.back import Before, ready_daemon_sets, wait_until_back
 from vacate.health.comparison import baseline_of
+from vacate.health.proof import proof_wait
 from vacate.health.recovery import pods_to_move, wait_until_recovered
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
@@ -30,6 +31,7 @@ from vacate.nodes.lock import NodeLock, working_on
 from vacate.nodes.record import hold_patch, is_held_by, release_patch
 from vacate.nodes.rules import is_quorum_member
 from vacate.roll.admitter import RollAdmitter
+from vacate.roll.canaries import peers
 from vacate.roll.command import run_action, run_command, verify
 from vacate.roll.events import RollError, RollEventType
 from vacate.roll.fleet import Fleet
@@ -129,9 +131,10 @@ class NodeRoll:
         if before is None or fleet.is_gone(name):
             raise NotFoundError(f"node {name} was deleted", code=404)
         phase = state.phase if (state := fleet.states[name]).command_started else "draining"
-        times = {"cordoned": utcnow(), "drained": None, "ran": None}
+        turn: dict[str, object] = {"cordoned": utcnow(), "drained": None, "ran": None}
+        turn["was_not_ready"] = state.was_not_ready if state.is_begun else not before.ready
         moved = state.moved or (pods_to_move(self._pods, name, self._drain) if self._roll.wait_for_recovery else ())
-        node = await fleet.advance(name, partial(hold_patch, holder=fleet.holder), phase=phase, moved=moved, **times)
+        node = await fleet.advance(name, partial(hold_patch, holder=fleet.holder), phase=phase, moved=moved, **turn)
         self._report("cordoned", code="Already" if before.cordoned else "")
         if not state.command_started and not await self._admitter.confirm(before, node):
             raise TurnedBackError
@@ -146,6 +149,7 @@ class NodeRoll:
                 holder=fleet.holder,
                 on_progress=self._on_progress,
             )
+            await self._wait_for_proof(node)
             await self._take_lock()
             if is_quorum_member(node):
                 await self._wait_for_quorum()
@@ -162,6 +166,26 @@ class NodeRoll:
                 break
             node = check.node
         raise RollError(f"its command was not run: {check.message}")
+
+    async def _wait_for_proof(self, node: Node) -> None:
+        fleet, drained_at = self._fleet, utcnow()
+        # A node that has had the command risks nothing more by a retry.
+        if not self._roll.canary or fleet.states[self._name].command_started:
+            return
+
+        def is_proved() -> bool:
+            finished = {
+                name for name in peers(fleet, control_plane=is_quorum_member(node)) if fleet.states[name].is_done
+            }
+            moved = (item for state in fleet.states.values() if state.phase == "draining" for item in state.moved)
+            if wait := proof_wait(self._pods, finished, moved, drained_at, self._drain):
+                self._on_wait(wait)
+            return not wait
+
+        async with self._within(
+            self._roll.ready_timeout, "its command was not run, for lack of proof", "--ready-timeout"
+        ):
+            await until(is_proved, self._pods, every=1)
 
     async def _take_lock(self) -> None:
         async with self._within(self._drain.timeout, "its command could not start", "--timeout"):

@@ -28,6 +28,8 @@ class RollOptions(msgspec.Struct, frozen=True, kw_only=True):
     max_unavailable: str = "1"
     topology_key: str = ""
     cooldown: float = 0
+    canary: int = 1
+    soak: float = 0
     expect_reboot: bool | None = None
     command_timeout: float = 0  # 0: none
     ready_timeout: float = 900  # likewise
@@ -47,13 +49,16 @@ class RollOptions(msgspec.Struct, frozen=True, kw_only=True):
             raise ConfigError("give the command to run for each node after --, as in: -- ./patch.sh {node}")
         self.limit(1)
         check_name(self.name)
-        if self.pause_after < 0:
-            raise ConfigError(f"--pause-after must be a number of nodes, 0 or more, not {self.pause_after}")
+        for flag, count in (("--pause-after", self.pause_after), ("--canary", self.canary)):
+            if count < 0:
+                raise ConfigError(f"{flag} must be a number of nodes, 0 or more, not {count}")
+        if self.soak and not self.canary:
+            raise ConfigError("--soak is the wait after the canaries, so it needs a --canary of 1 or more")
         if self.expect_reboot and self.expect_replacement:
             raise ConfigError("give --expect-reboot or --expect-replacement, not both")
         if self.topology_key and not is_label_key(self.topology_key):
             raise ConfigError(f"--topology-key {self.topology_key!r} is not the key of a label")
-        for name in ("cooldown", "command_timeout", "ready_timeout"):
+        for name in ("cooldown", "soak", "command_timeout", "ready_timeout"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise ConfigError(f"{name} must be a number of seconds, 0 or more, not {getattr(self, name)!r}")
 

@@ -16,6 +16,7 @@ from vacate.kube.objects import Node
 from vacate.nodes.probe import has_probe
 from vacate.nodes.record import holders, own_labels
 from vacate.nodes.rules import is_quorum_member
+from vacate.roll.canaries import canary_wait, standings
 from vacate.roll.fleet import Fleet
 from vacate.roll.shared import Shared
 from vacate.text import name_some
@@ -68,6 +69,7 @@ class RollQueue:
         waiting = (name for name in self._fleet.unfinished if name not in self._active)
         theirs = {item.node for item in self.held_by_maintenances()} & self.index.nodes.cordoned
         requests = [self._request(node, node.name in theirs) for node in map(self._fleet.nodes.get, waiting) if node]
+        requests = self._behind_canaries(requests)
         members = {node.name for node in self._fleet.nodes.by(is_quorum_member, True)} - self.index.nodes.being_removed
         if not (first := members.intersection(self._fleet.unfinished)):
             return requests
@@ -76,6 +78,27 @@ class RollQueue:
             replace(request, blocked=request.blocked or wait) if follows_control_plane(request) else request
             for request in requests
         ]
+
+    def _standings(self, *, control_plane: bool) -> dict[str, Standing]:
+        return standings(self._fleet, set(filter(self.holds, self._fleet.unfinished)), control_plane=control_plane)
+
+    def _behind_canaries(self, requests: list[Request]) -> list[Request]:
+        fleet = self._fleet
+        if any(state.failed for state in fleet.states.values()):
+            return requests  # they are halted, which says more
+        waits = {kind: canary_wait(fleet, self._standings(control_plane=kind)) for kind in (True, False)}
+        return [
+            replace(request, blocked=request.blocked or wait)
+            if (wait := waits[is_quorum_member(fleet.initial[request.node])])
+            and request.state not in ("held", "notReady")
+            else request
+            for request in requests
+        ]
+
+    def canaries_due(self) -> int:
+        """Among the workers. Control-plane nodes go one at a time anyway."""
+        done = sum(node.state == "Done" for node in self._standings(control_plane=False).values())
+        return max(0, self._fleet.options.canary - done)
 
     def _request(self, node: Node, is_shared: bool) -> Request:
         index, name, labels = self.index, node.name, own_labels(node)

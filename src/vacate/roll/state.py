@@ -41,6 +41,7 @@ class RollState(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     run: str  # the process in charge; a later one takes over by replacing this
     phase: Phase = "todo"
     failed: bool = False
+    was_not_ready: bool = False  # when its turn began, so it is no canary
     checks: Checks | None = None
     boot_id: str = ""  # from before the command
     finished: datetime | None = None
