@@ -60,7 +60,7 @@ class Node:
             "PAUSE_IMAGE_FILE": str(pause_image_file),
             "KUBELET_KUBECONFIG": str(control_plane.kubeconfig_for(f"system:node:{name}", "system:nodes")),
         }
-        for folder in ("lib", "log"):
+        for folder in ("lib", "log", "manifests"):
             (self.folder / folder).mkdir(parents=True)
         routes = [{"dst": "0.0.0.0/0"}]
         ipam = {"type": "host-local", "dataDir": "/run/cni-ipam", "subnet": node_pod_range(name), "routes": routes}
@@ -69,7 +69,7 @@ class Node:
         self._write(
             "containerd.toml", _CONTAINERD.format(pause=images.BUSYBOX, debian=tools.debian, folder=self.folder)
         )
-        self._write("kubelet.json", json.dumps(_KUBELET))
+        self._write("kubelet.json", json.dumps(_KUBELET | {"staticPodPath": str(self.folder / "manifests")}))
         self._write("kube-proxy.json", json.dumps(control_plane.kube_proxy_config()))
         self._write("machine-id", uuid.uuid4().hex)
         self._write("resolv.conf", "")

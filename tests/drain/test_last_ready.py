@@ -8,6 +8,7 @@ from tests.support.floor import crowd, one_on_each, watch_floor
 from tests.support.policies import add_quota
 from vacate.drain.pod_decision import cordoned_siblings_wait, longest_wait
 from vacate.drain.workloads import workload_of
+from vacate.errors import DrainError
 from vacate.kube import kinds
 from vacate.sandbox import manifests as m
 from vacate.sandbox.stage import until
@@ -158,11 +159,24 @@ async def test_it_waits_for_a_sibling_that_is_recreated_only_once_it_has_stopped
     assert seen.fewest_ready == 1
 
 
-async def test_the_wait_ends_with_a_warning(cluster, clock):
+async def test_planned_work_fails_and_leaves_the_last_pod_serving(cluster, clock):
     await crowd(cluster, m.deployment("web", 2), running=2, spare=())
     await cluster.add_nodes("b", annotations=NEVER)
 
     async with draining(cluster, "a", keep_one_ready=True, timeout=0) as run:
+        await run.until("waiting", code="LastReady", saying="not Ready")
+        await clock.skip(300)
+        with pytest.raises(DrainError, match=r"after 5m.*it is the last ready pod"):
+            await run.result()
+
+    assert len(await untouched_on(cluster, "a")) == 1
+
+
+async def test_the_wait_of_a_repair_ends_with_a_warning(cluster, clock):
+    await crowd(cluster, m.deployment("web", 2), running=2, spare=())
+    await cluster.add_nodes("b", annotations=NEVER)
+
+    async with draining(cluster, "a", keep_one_ready=True, is_repair=True, timeout=0) as run:
         await run.until("waiting", code="LastReady", saying="not Ready")
         await clock.skip(240)
         assert not run.seen("warning")

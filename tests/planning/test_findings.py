@@ -239,6 +239,12 @@ def test_a_surge_does_not_count_on_a_sibling_whose_node_someone_else_has_cordone
     assert actions(builder.pdb("web", 1).plan("a", surge=True)) == ["evict"]
 
 
+def test_a_last_ready_pod_that_planned_work_keeps_is_not_said_to_leave():
+    builder = web("ab", unready="b")
+    assert "may not end" in finding(builder.plan("a", keep_one_ready=True), "LastReplica").message
+    assert "leaves" in finding(builder.plan("a", keep_one_ready=True, is_repair=True), "LastReplica").message
+
+
 def test_an_exhausted_pdb_names_its_unhealthy_pods():
     found = finding(web("abb", unready="b").pdb("web", 1).plan(), "BudgetExhausted")
     assert (found.object, found.nodes) == ("poddisruptionbudget/shop/web", ("a",))

@@ -22,6 +22,7 @@ class DrainConfig(DrainOptions, frozen=True, kw_only=True):
 
     front_end: Literal["cli", "library", "resource"] = "library"  # whose names for the options the messages use
     keep_one_ready: bool = False
+    is_repair: bool = False  # then the last Ready pod goes when its time has run out
     retry_denied_for: float = 0  # the seconds after which `retry_denied` gives up on a pod; 0: never
 
     # Pods that stay.

@@ -18,7 +18,7 @@ from vacate.drain.progress import PodState
 from vacate.drain.replicas import Replicas
 from vacate.drain.siblings import Siblings
 from vacate.drain.surge import surge_record
-from vacate.drain.waits import OVERDUE_AFTER, on_dead_node, why_still_there
+from vacate.drain.waits import OVERDUE_AFTER, StuckError, on_dead_node, why_still_there
 from vacate.drain.workloads import is_deployment, is_replaced, workload_of
 from vacate.durations import format_duration
 from vacate.errors import ApiError, VacateError
@@ -32,14 +32,6 @@ PROBE_SECONDS = 10.0  # when a PDB's informer shows no disruption allowed: it ma
 EXPLAIN_SECONDS = 2.0  # a PDB that blocks for this long is worth a request, to name its unready pods
 SLOW_SECONDS = 5.0
 _RECHECK_SECONDS = 0.5  # a wait for the workload also ends by what no watch reports, such as a scale-down
-
-
-class StuckError(Exception):
-    """One pod cannot be removed. The others go on."""
-
-    def __init__(self, wait: Wait) -> None:
-        super().__init__(str(wait))
-        self.wait = wait
 
 
 @dataclass

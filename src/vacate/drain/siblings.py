@@ -11,6 +11,7 @@ from vacate.drain.context import DrainContext
 from vacate.drain.pod_decision import PodFacts, PodStep, next_step
 from vacate.drain.replicas import Replicas
 from vacate.drain.surge import SurgeRecord, start_surge, surge_record
+from vacate.drain.waits import StuckError
 from vacate.drain.workloads import needs_surge
 from vacate.durations import format_duration
 from vacate.kube.informer import Informer
@@ -117,6 +118,11 @@ class Siblings:
         else:
             wait = self._unready_siblings_wait(pod, now)
         if wait and now >= self._last_ready_since + limit:
+            config, others = self.context.config, self.replicas.others(pod)
+            # Siblings that fit no node may be waiting for this one. Any other should have started by now.
+            if not (config.is_repair or ready or (others and all(item.unschedulable for item in others))):
+                fix = f"{wait.fix}, or allow the outage with {config.spell('keep_one_ready', 'false')}"
+                raise StuckError(Wait(wait.code, f"after {format_duration(limit)}, {wait.message}", fix))
             self._go_regardless(pod, "LastReadyTimeout", f"after {format_duration(limit)}, although {wait.message}")
             return None
         return wait

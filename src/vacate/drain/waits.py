@@ -12,6 +12,14 @@ from vacate.waits import Code, Wait
 OVERDUE_AFTER = timedelta(seconds=5)  # a kubelet needs a moment after the grace period to kill and report
 
 
+class StuckError(Exception):
+    """One pod cannot be removed. The others go on."""
+
+    def __init__(self, wait: Wait) -> None:
+        super().__init__(str(wait))
+        self.wait = wait
+
+
 def is_overdue(pod: Pod, now: datetime) -> bool:
     """Whether it is stuck Terminating."""
     due = pod.metadata.deletion_timestamp

@@ -219,12 +219,9 @@ class Disk(Value, frozen=True):
     read_only: bool = False
 
 
-class Volume(Value, frozen=True):
-    name: str = ""
-    empty_dir: Present | None = None
-    persistent_volume_claim: ClaimSource | None = None
-    ephemeral: Present | None = None
-    host_path: HostPath | None = None
+class _WithDisk(Value, frozen=True):
+    """The disks that a pod's volume and a PersistentVolume name alike."""
+
     aws_elastic_block_store: Disk | None = None
     azure_disk: Disk | None = None
     cinder: Disk | None = None
@@ -244,6 +241,14 @@ class Volume(Value, frozen=True):
         """An EBS volume attaches to one machine even when it is only read."""
         disks = (field for field in msgspec.structs.astuple(self) if type(field) is Disk)
         return self.aws_elastic_block_store is not None or any(not disk.read_only for disk in disks)
+
+
+class Volume(_WithDisk, frozen=True):
+    name: str = ""
+    empty_dir: Present | None = None
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Present | None = None
+    host_path: HostPath | None = None
 
 
 class Port(Value, frozen=True):
@@ -699,29 +704,9 @@ class CsiSource(Value, frozen=True):
     driver: str = ""
 
 
-class VolumeSpec(Value, frozen=True):
+class VolumeSpec(_WithDisk, frozen=True):
     csi: CsiSource = CsiSource()
     host_path: HostPath | None = None
-    aws_elastic_block_store: Disk | None = None
-    azure_disk: Disk | None = None
-    cinder: Disk | None = None
-    fc: Disk | None = None
-    flocker: Disk | None = None
-    gce_persistent_disk: Disk | None = None
-    iscsi: Disk | None = None
-    photon_persistent_disk: Disk | None = None
-    portworx_volume: Disk | None = None
-    rbd: Disk | None = None
-    scale_io: Disk | None = msgspec.field(default=None, name="scaleIO")
-    storageos: Disk | None = None
-    vsphere_volume: Disk | None = None
-
-    @property
-    def takes_one_writer(self) -> bool:
-        """An EBS volume attaches to one machine even when it is only read."""
-        disks = (field for field in msgspec.structs.astuple(self) if type(field) is Disk)
-        return self.aws_elastic_block_store is not None or any(not disk.read_only for disk in disks)
-
     node_affinity: VolumeAffinity = VolumeAffinity()
 
 

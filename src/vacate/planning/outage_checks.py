@@ -36,6 +36,11 @@ def _last_replica(context: Context, workload: WorkloadId, eviction: Eviction) ->
         fixes.append(f"use {config.spell('surge')} to start a replacement first")
     fixes.append("add a replica on another node" if ready == 1 else "set a PDB that keeps one pod")
     fix = ", or ".join(fixes)
+    others = context.unready[workload] + context.missing(workload)
+    if eviction.keeps_one and ready == 1 and others and not config.is_repair:
+        message = "its only ready pod stays until another is Ready, unless none fits a node, so the drain may not end"
+        fix, nodes = "Get its other pods Ready", (eviction.pod.spec.node_name,)
+        return Finding("LastReplica", "warning", workload_subject(workload), message, fix, nodes)
     leaving = "its only ready pod leaves" if ready == 1 else f"all {ready} of its ready pods leave"
     return Finding(
         "LastReplica",

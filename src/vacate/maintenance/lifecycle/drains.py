@@ -5,6 +5,8 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from vacate.api.maintenance import Maintenance
 from vacate.clock import monotonic, utcnow
 from vacate.drain.config import DrainConfig
@@ -30,7 +32,8 @@ _PREFLIGHT_SECONDS = 0.2  # between two looks, in a cluster whose pods change al
 
 def config_of(cache: Cache, item: Maintenance) -> DrainConfig:
     created, bypass = item.metadata.creation_timestamp, cache.settings.allow_budget_bypass
-    return drain_config(item.spec, cache.namespace, created=created, allow_budget_bypass=bypass)
+    config = drain_config(item.spec, cache.namespace, created=created, allow_budget_bypass=bypass)
+    return replace(config, is_repair=item.is_repair)
 
 
 class Attempt:
