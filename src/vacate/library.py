@@ -142,6 +142,8 @@ class Cluster:
         command_timeout: float = 0,
         ready_timeout: float = 900,
         keep_one_ready: bool = True,
+        surge: bool = True,
+        wait_for_volumes: bool = True,
         wait_for_recovery: bool = True,
         protect_node: bool = True,
         ignore_pools: bool = False,
@@ -177,10 +179,9 @@ class Cluster:
             protect_node=protect_node,
             ignore_pools=ignore_pools,
         )
-        names, config = (
-            [nodes] if isinstance(nodes, str) else nodes,
-            settings.drain_config(DrainConfig.of(options, keep_one_ready=keep_one_ready)),
-        )
+        names = [nodes] if isinstance(nodes, str) else nodes
+        turned_off = [key for key, is_on in {"surge": surge, "wait_for_volumes": wait_for_volumes}.items() if not is_on]
+        config = settings.drain_config(DrainConfig.of(options, keep_one_ready=keep_one_ready), turned_off)
         observer = Observer("roll")
         async with (
             _in_order(on_report) as deliver,

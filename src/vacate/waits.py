@@ -29,6 +29,7 @@ class Code(Named):
     Finalizer = auto()
     Finishing = auto()
     LastReady = auto()
+    MemberDown = auto()
     MayReturn = auto()
     NamespaceTerminating = auto()
     NodeUnreachable = auto()
@@ -79,6 +80,7 @@ class Code(Named):
     Zone = auto()
 
     # A node's return.
+    CommandRunning = auto()
     ConditionWorse = auto()
     DaemonSetNotReady = auto()
     LeaseForbidden = auto()
@@ -93,6 +95,7 @@ class Code(Named):
     NotRebooted = auto()
     Recovering = auto()
     Unproved = auto()
+    WorkloadFails = auto()
     ResourceLost = auto()
     StaticPodNotReady = auto()
     VerifyFailed = auto()

@@ -378,7 +378,8 @@ class Watcher:
         self._check(3, not refused, node, f"{key} was evicted, though the drain must refuse {refused}")
         if PAIR not in labels(pod) or not ready(pod):
             return
-        siblings = [other for name, other in self.pods.items() if name != key and labels(other) == labels(pod)]
+        app = labels(pod)["app"]
+        siblings = [other for name, other in self.pods.items() if name != key and labels(other).get("app") == app]
         homes = (self.nodes.get(other["spec"]["nodeName"]) for other in siblings if "nodeName" in other["spec"])
         fleet_work = holders(self.nodes.get(node))
         patient = (h == "roll" or ((m := self._maintenance(h)) and drain_timeout(m) >= LONG) for h in fleet_work)

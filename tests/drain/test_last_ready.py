@@ -11,7 +11,6 @@ from vacate.drain.workloads import workload_of
 from vacate.errors import DrainError
 from vacate.kube import kinds
 from vacate.sandbox import manifests as m
-from vacate.sandbox.stage import until
 
 SLOW = m.behaviour(start_after="300ms")
 NEVER = m.behaviour(start_after="never")
@@ -89,14 +88,11 @@ async def test_a_sibling_that_fits_only_this_node_is_not_awaited(cluster, others
     await crowd(cluster, m.deployment("web", 2), running=2, spare=())
     await cluster.add_nodes(*others, allocatable={"pods": "0"})
 
-    async def unschedulable():
-        return any(pod.unschedulable for pod in await cluster.pods())
-
     async with draining(cluster, "a", keep_one_ready=True) as run:
-        if others:
-            await run.until("waiting", code="LastReady")
-            await until(unschedulable, "the replacement to fit nowhere")
-            await clock.hurry(run.until("warning"), 1)
+        await run.until("waiting", code="LastReady", saying="no autoscaler has promised a node")
+        await clock.skip(25)
+        assert not run.seen("warning")
+        await clock.hurry(run.until("warning"), 1)
         await run.result()
 
     assert [event.code for event in run.seen("warning")] == ["NoOtherNode"]
@@ -111,7 +107,7 @@ async def test_a_sibling_that_fits_only_this_node_is_not_awaited(cluster, others
     ],
 )
 async def test_a_sibling_that_preempts_has_somewhere_to_go(cluster, monkeypatch, pdbs, options, code):
-    monkeypatch.setattr("vacate.drain.pod_decision.RESCHEDULE_SECONDS", 0)
+    monkeypatch.setattr("vacate.drain.room.ROOM_SECONDS", 0)
     await cluster.add_global(m.manifest("scheduling.k8s.io/v1", "PriorityClass", cluster.namespace, value=5))
     await cluster.add_nodes("b", allocatable={"cpu": "2"})
     await cluster.add(
@@ -199,7 +195,7 @@ async def test_a_sibling_behind_a_scheduling_gate_is_awaited(cluster, clock):
     await cluster.client.patch(kinds.STATEFUL_SETS, "db", gated, cluster.namespace)
 
     async with draining(cluster, "a", keep_one_ready=True, timeout=0) as run:
-        await run.until("waiting", code="LastReady", saying="not Ready")
+        await run.until("waiting", code="MemberDown")
         for _ in range(4):
             await clock.skip(15)
         assert not run.seen("warning") and len(await untouched_on(cluster, "a")) == 1

@@ -46,21 +46,24 @@ async def test_a_canary_that_vanishes_in_its_soak_stops_the_roll(cluster):
 
     await cluster.client.delete(NODES, "a")
 
-    with pytest.raises(RollError, match="canary a is gone"):
+    with pytest.raises(RollError, match="node a has gone"):
         await roll
+    with pytest.raises(RollError, match="node a has gone"):
+        await pool.roll(max_unavailable="2", ready_timeout=0.2)
     assert pool.ran == ["a"]
 
 
 async def test_no_second_node_gets_the_command_until_a_pod_runs_on_the_first(cluster):
     pool = await Pool.of(cluster, "b")
-    await cluster.add(m.deployment("web", 1, annotations=m.behaviour(start_after="5s")), running=1)
-    await Pool.of(cluster, "a")
+    await cluster.add(m.deployment("web"), running=1)
+    await Pool.of(cluster, "a", annotations=m.behaviour(waiting="ContainerCreating"))
 
-    with pytest.raises(RollError, match=r"no pod has become Ready on a finished node: \S+/web-\S+ is waiting on a"):
-        await pool.roll(ready_timeout=2)
+    roll = asyncio.create_task(pool.roll())
+    await pool.until("waiting", "b", "no pod has become Ready on a finished node")
     assert pool.ran == ["a"]
 
-    await pool.roll()
+    await cluster.steer_node("a", waiting=None)
+    await roll
     assert pool.ran == ["a", "b"]
 
 

@@ -59,14 +59,15 @@ CASES = {
 @pytest.mark.parametrize(("after", "worse"), CASES.values(), ids=CASES)
 def test_what_is_worse_unless_it_is_expected(after, worse):
     before = baseline_of(*machine())
-    assert [wait.code for wait in worsened(before, *after, ["other"])] == ([worse[0]] if worse else [])
+    assert [wait.code for wait in worsened(before, *after, ["other"]).values()] == ([worse[0]] if worse else [])
     assert not worse or not list(worsened(before, *after, [worse[1]]))
 
 
 def test_a_replacement_may_be_smaller_but_may_lack_nothing():
     def codes(**changes):
         return [
-            wait.code for wait in worsened(baseline_of(*machine()), *machine("b", **changes), (), is_replacement=True)
+            wait.code
+            for wait in worsened(baseline_of(*machine()), *machine("b", **changes), (), is_replacement=True).values()
         ]
 
     assert (codes(memory="10Gi", gpu="1"), codes(gpu="0"), codes(etcd=False)) == (

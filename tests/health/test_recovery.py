@@ -45,7 +45,7 @@ async def test_a_stateful_set_without_a_pdb_keeps_its_majority(controlled, door)
 
 async def with_a_replacement_that_cannot_start(cluster):
     pool = await Pool.of(cluster, "a")
-    await cluster.add(m.deployment("web"), running=1)
+    await cluster.add(m.stateful_set("web"), running=1)
     await Pool.of(cluster, "b", annotations=m.behaviour(waiting="ImagePullBackOff"))
     return pool
 
@@ -55,7 +55,7 @@ async def test_a_roll_stops_with_the_node_in_service_and_a_later_run_waits_for_t
     await cluster.patch_node("b", {"metadata": {"labels": {"pool": None}}})
 
     result = await cluster.vacate(*pool.arguments("--ready-timeout=2s"))
-    assert result.status == 1 and f"deployment {cluster.namespace}/web lost a pod here" in result.err
+    assert result.status == 1 and f"statefulset {cluster.namespace}/web lost a pod here" in result.err
     assert (pool.ran, await pool.cordoned()) == (["a"], [])
 
     await Pool.of(cluster, "c")
@@ -86,7 +86,7 @@ async def test_a_maintenance_fails_halts_the_update_and_continues_by_itself(cont
     if way_out == "it starts":
         await cluster.steer_node("b", waiting=None)
     elif way_out == "it is scaled down":
-        await cluster.client.patch(kinds.DEPLOYMENTS, "web", {"spec": {"replicas": 0}}, cluster.namespace)
+        await cluster.client.patch(kinds.STATEFUL_SETS, "web", {"spec": {"replicas": 0}}, cluster.namespace)
     else:
         await change(cluster, "a", spec={"waitForRecovery": False})
     await until_phase(cluster, "a", "Succeeded")

@@ -91,7 +91,7 @@ async def test_an_uncordon_by_someone_else_stops_it_while_draining_and_while_que
     await cluster.add(m.deployment("db", affinity=m.prefer("a")), m.budget("db", minAvailable=1), running=1)
     await cluster.add(m.deployment("web", affinity=m.prefer("b")), running=2)
     controller = await start_controller(cluster)
-    await request(cluster, "draining", "a")
+    await request(cluster, "draining", "a", drain={"surge": False})
     await until_waiting(cluster, "draining", f"{cluster.namespace}/db")
     await request(cluster, "queued", "b", cordon="Immediately")
     await until_status(
@@ -187,7 +187,9 @@ async def test_going_past_a_pdb_or_the_queue_needs_the_configuration(controlled)
     await cluster.add(m.pod("slow", "b", annotations=m.behaviour(stop_after="1h"), terminationGracePeriodSeconds=900))
     strict = await start_controller(cluster)
 
-    await request(cluster, "bypass", "a", drain={"protectedNamespaces": {"matchLabels": {"protected": "true"}}})
+    await request(
+        cluster, "bypass", "a", drain={"surge": False, "protectedNamespaces": {"matchLabels": {"protected": "true"}}}
+    )
     await request(cluster, "unknown", "c", steps=[{"action": "nonsense"}])
     await request(cluster, "selector", "c", drain={"podSelector": "a in ("})
     await request(cluster, "spot", "b", deadline="2m", drain={"force": True})
@@ -220,7 +222,7 @@ async def test_going_past_a_pdb_or_the_queue_needs_the_configuration(controlled)
 async def test_a_running_job_postpones_the_drain_and_suspend_abandons_it(controlled):
     cluster = controlled
     await cluster.add_nodes("a")
-    await cluster.add(m.job("backup"), m.deployment("db"), m.budget("db", minAvailable=1), running=2)
+    await cluster.add(m.job("backup"), m.deployment("db"), m.budget("db", maxUnavailable=0), running=2)
     controller = await start_controller(cluster)
 
     await request(cluster, "one", "a", drain={"refuseWhileJobsRun": True, "backoff": "1h"})

@@ -195,7 +195,7 @@ async def test_a_failed_step_halts_the_same_update_in_its_pools_until_it_is_retr
     await start_controller(
         cluster, config={"actions": {"patch": {"command": ["sh", "-c", script, str(log), str(fixed)]}}}
     )
-    update = {"steps": [{"action": "patch"}], "version": "1"}
+    update = {"steps": [{"action": "patch"}], "version": "1", "canary": 0}
     await request(cluster, "admitted", "admitted", drain={"delay": "1h"}, **update)
     await until_phase(cluster, "admitted", "Draining")
     await request(cluster, "a", "a", **update)

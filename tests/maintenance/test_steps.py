@@ -97,7 +97,7 @@ async def test_after_a_crash_a_job_is_adopted_a_call_repeated_and_a_reboot_await
         first = await start_controller(cluster, "--lease-duration=3s", config=config)
         await request(cluster, "by-job", "by-job", steps=[{"action": "job"}])
         await request(cluster, "by-call", "by-call", steps=[{"action": "call"}])
-        await request(cluster, "reboots", "reboots", steps=[{"action": "call", "expectReboot": True}])
+        await request(cluster, "reboots", "reboots", steps=[{"action": "call", "expectReboot": True}], canary=0)
         await until_reason(cluster, "reboots", "Rebooting")  # though it reads Ready
         await stage.until_running(cluster.client, 1, NAMESPACE)
 

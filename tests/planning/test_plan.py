@@ -249,7 +249,15 @@ async def test_nodes_and_pods_are_the_only_permissions_needed(cluster):
 
     blind = await plan(cluster, kubeconfig=await user(least), ignore_daemonsets=True, surge=True)
     assert codes(blind) == "NotChecked"
-    unread = ["daemonsets", "deployments", "poddisruptionbudgets", "resourcequotas", "services"]
+    unread = [
+        "daemonsets",
+        "deployments",
+        "mutatingwebhookconfigurations",
+        "poddisruptionbudgets",
+        "resourcequotas",
+        "services",
+        "validatingwebhookconfigurations",
+    ]
     assert [item.object for item in blind.findings] == unread
 
     lister = await user(least, ("policy", "poddisruptionbudgets", "list"), ("apps", "daemonsets", "list"))

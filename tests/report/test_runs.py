@@ -81,7 +81,7 @@ async def test_a_rolls_figures_agree_with_kubectls_watch(cluster):
     await cluster.add(m.deployment("elsewhere", 1, nodeSelector={"kubernetes.io/hostname": "b"}), running=9)
 
     async with kubectl_watch(cluster) as counts:
-        result = await cluster.vacate(*pool.arguments("--ignore-daemonsets", f"--report={path}"))
+        result = await cluster.vacate(*pool.arguments("--surge=false", f"--report={path}"))
 
     assert result.status == 0, result.err
     report = json.loads(path.read_text())

@@ -93,7 +93,9 @@ async def test_a_blocker_or_a_dry_run_changes_nothing_and_an_exhausted_budget_is
     await cluster.add(running=2)
 
     blocked = await cluster.vacate(*pool.arguments(), kubeconfig=proxy.kubeconfig)
-    dry = await cluster.vacate(*pool.arguments("--force", "--dry-run=server", "-o=json"), kubeconfig=proxy.kubeconfig)
+    dry = await cluster.vacate(
+        *pool.arguments("--force", "--surge=false", "--dry-run=server", "-o=json"), kubeconfig=proxy.kubeconfig
+    )
 
     assert (blocked.status, dry.status) == (3, 0), dry.out
     assert "UnmanagedPod" in blocked.err
@@ -209,7 +211,9 @@ async def test_abandoning_by_name_leaves_the_lock_of_a_live_command_and_removes_
     assert (dead.status, await pool.cordoned(), await pool.our_keys()) == (0, ["a"], [])
 
 
-@pytest.mark.parametrize(("flags", "fewest"), [((), 1), (("--keep-one-ready=false", "--wait-for-recovery=false"), 0)])
+@pytest.mark.parametrize(
+    ("flags", "fewest"), [((), 1), (("--keep-one-ready=false", "--surge=false", "--wait-for-recovery=false"), 0)]
+)
 async def test_two_replicas_without_a_pdb_keep_one_ready(cluster, flags, fewest):
     pool = await Pool.of(cluster, "a")
     await cluster.add(m.deployment("web", 2), running=2)

@@ -84,12 +84,14 @@ async def test_a_node_that_vanishes_keeps_its_slot_in_this_run_and_the_next(clus
     pool.file("hold-a").unlink()
     with pytest.raises(RollError, match="gone"):
         await roll
+    with pytest.raises(RollError, match="node a has gone since it had the command"):
+        await pool.roll(max_unavailable="2", ready_timeout=0.2)
     with pytest.raises(RollError, match=r"used up \(gone.*: a\)"):
-        await pool.roll(ready_timeout=0.2)
+        await pool.roll(canary=0, ready_timeout=0.2)
     assert pool.ran == ["a"]
-    await pool.roll(max_unavailable="2", expect_reboot=False)
+    await pool.roll(max_unavailable="2", canary=0, expect_reboot=False)
 
-    assert (pool.ran, await pool.our_keys()) == (["a", "b", "c"], [])
+    assert (sorted(pool.ran), await pool.our_keys()) == (["a", "b", "c"], [])
 
 
 async def test_a_node_that_registers_anew_and_does_not_come_back_is_cordoned_and_remembered(cluster):

@@ -30,6 +30,7 @@ from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node
 from vacate.triggers.rollout.decide import NodeResult, decide, read_result, result, rule_problem, standing
+from vacate.waits import Code, Wait
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 WORKER = {"role": "worker"}
@@ -57,7 +58,7 @@ def actions(*fleet, chosen=(), **trigger):
     """Each entry is a node, or a node and its Maintenance. Returns each one's action, and whether it has halted."""
     pairs = {str(n): entry if isinstance(entry, tuple) else (entry, None) for n, entry in enumerate(fleet)}
     standings = {
-        name: standing("2", found, asked, read_result(found, "key"), selected=found is not None)
+        name: standing("2", found, asked, read_result(found, "key"), selected=found is not None, soaks=True)
         for name, (found, asked) in pairs.items()
     }
     stage = stage_of(standings, NOW, **{"canary": 1, "soak": 60, "chosen": chosen} | trigger)
@@ -65,7 +66,8 @@ def actions(*fleet, chosen=(), **trigger):
     return " ".join(words) + (", halted" if stage.halted else "")
 
 
-TODO, SOAKED = node(), node(60)
+TODO, SOAKED, ETCD = node(), node(60), node(labels={"node-role.kubernetes.io/etcd": ""})
+DEAD, LATE = Wait(Code.NotReady, "it is not Ready"), Wait(Code.Unproved, "a pod cannot start")
 FAILED, OLD_FAILURE = (TODO, item("Failed", "Failed")), (TODO, item("Failed", "Failed", "1"))
 QUEUED, WORKING = (TODO, item("Pending")), (TODO, item("Working", "Running"))
 CASES = {
@@ -75,14 +77,20 @@ CASES = {
     "more canaries than nodes": (actions(SOAKED, TODO, canary=5), "wait request"),
     "a canary stays chosen": (actions(TODO, TODO, chosen={"1"}), "wait request"),
     "a NotReady node proves nothing": (actions(node(ready=False), TODO), "wait request"),
-    "etcd goes later": (actions(node(labels={"node-role.kubernetes.io/etcd": ""}), TODO), "wait request"),
+    "etcd goes later": (actions(ETCD, TODO), "wait request"),
     "the canary is at work": (actions(TODO, WORKING), "wait wait"),
     "a second of soak is left": (actions(node(59), TODO), "wait wait"),
     "the soak is over": (actions(SOAKED, TODO, TODO), "wait request request"),
     "the soak counts from the last canary": (actions(SOAKED, node(59), TODO, canary=2), "wait wait wait"),
     "and not from later nodes": (actions(SOAKED, node(0), TODO), "wait wait request"),
-    "the canary dies in the soak": (actions(node(60, ready=False), TODO), "wait wait, halted"),
-    "it dies after others have begun": (actions(node(60, ready=False), WORKING, TODO), "wait wait request"),
+    "the canary is damaged": (actions(SOAKED, TODO, damaged={"0": DEAD}), "wait wait, halted"),
+    "also after others have begun": (actions(SOAKED, QUEUED, TODO, damaged={"0": DEAD}), "wait suspend wait, halted"),
+    "a pod there may yet start": (actions(SOAKED, QUEUED, TODO, damaged={"0": LATE}), "wait wait wait"),
+    "a later node is damaged": (actions(SOAKED, node(0), TODO, damaged={"1": DEAD}), "wait wait request"),
+    "two are": (actions(SOAKED, node(1), node(0), TODO, damaged={"1": DEAD, "2": DEAD}), "wait wait wait wait, halted"),
+    "etcd has a canary of its own": (actions(SOAKED, TODO, ETCD, ETCD), "wait request request wait"),
+    "the canary vanishes in its soak": (actions((None, item("Succeeded", "Done")), TODO), "wait wait, halted"),
+    "or later": (actions((None, item("Succeeded", "Done", recorded=True)), TODO), "wait request"),
     "the canary fails": (actions(FAILED, TODO), "wait wait, halted"),
     "a later node fails": (actions(SOAKED, FAILED, QUEUED, WORKING, TODO), "wait wait suspend wait wait, halted"),
     "a failed node is retried": (
@@ -166,7 +174,7 @@ async def test_the_example_soaks_its_canary_survives_a_restart_and_takes_a_late_
     message = await until_rule(cluster, "os", active=0, rollout=RolloutStatus(version="24.04.3", done=1, total=3))
     assert "soaking until" in message
     assert [found.name for found in await cluster.client.list(NODES) if steered(found)] == ["b", "c"]
-    await until_maintenance(cluster, "os.a", lambda found: KEEP not in found.annotations)
+    await until_node(cluster, "a", lambda found: "rollout.vacate.dev/os" in found.annotations)
     await controller.command.kill()
     await cluster.client.patch(MAINTENANCES, "os.a", {"metadata": {"finalizers": None}})
     await cluster.client.delete(MAINTENANCES, "os.a")  # as its expiry would

@@ -114,10 +114,11 @@ spec:
                   maxGracePeriodSeconds: {type: integer, format: int64, minimum: 1, description: Caps each pod's grace period.}
                   skipWaitForDeleteTimeoutSeconds: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: Leave
                       a pod whose deletion is this long overdue; 0 to wait., default: 0}
-                  surge: {type: boolean, description: Start a Deployment's replacement first where it has no spare., default: false}
+                  surge: {type: boolean, description: 'Start a Deployment''s replacement first where it has no spare. Default:
+                      where that works.'}
                   waitForReplacements: {type: boolean, description: End only when replacement pods are Ready., default: false}
-                  keepOneReady: {type: boolean, description: Let a workload with no PDB keep one Ready pod while a replacement
-                      is starting., default: true}
+                  keepOneReady: {type: boolean, description: 'With no PDB, keep one pod Ready, and move a StatefulSet''s pods
+                      one at a time.', default: true}
                   order:
                     type: string
                     enum: [None, Priority]
@@ -132,7 +133,8 @@ spec:
                     items: {type: string, maxLength: 1024}
                     description: Label selectors of pods that are left to finish.
                   waitForJobs: {type: boolean, description: Let the pods of Jobs finish., default: false}
-                  waitForVolumes: {type: boolean, description: End only when volumes are detached., default: false}
+                  waitForVolumes: {type: boolean, description: 'End only when volumes are detached. Default: for up to 2m,
+                      before a step.'}
                   skip:
                     type: array
                     items: {type: string, maxLength: 1024}
@@ -235,6 +237,8 @@ spec:
                 description: The conditions, taints, resources and node's own pods that the steps change on purpose.
               waitForRecovery: {type: boolean, description: 'Keep the slot until the evicted pods are replaced. Default: true,
                   but for a Repair.'}
+              canary: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: 'How many nodes may have
+                  these steps until one has succeeded; 0 for any. Default: 1.'}
               onSuccess: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: An action
                   to run once the steps have succeeded.}
               afterSteps:
@@ -332,6 +336,13 @@ spec:
                       items: {type: string}
                       description: The start of the UID of each such Ready pod.
                 description: What must recover before the slot is freed.
+              workloads:
+                description: The controllers of the node's pods before its drain, as short digests.
+                type: object
+                properties:
+                  ready: {type: string, description: One for each that had a Ready pod there.}
+                  unready: {type: string, description: One for each pod that was not Ready.}
+              drainedAt: {type: string, format: date-time, description: When its latest drain ended.}
               recoveringSince: {type: string, format: date-time, description: 'When the node was back, and was released.'}
               beingRemoved: {type: boolean, description: 'The node was last seen Ready, and being deleted or tainted for removal.'}
               availableBefore:
@@ -863,10 +874,11 @@ spec:
                           period.}
                       skipWaitForDeleteTimeoutSeconds: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: Leave
                           a pod whose deletion is this long overdue; 0 to wait.}
-                      surge: {type: boolean, description: Start a Deployment's replacement first where it has no spare.}
+                      surge: {type: boolean, description: 'Start a Deployment''s replacement first where it has no spare.
+                          Default: where that works.'}
                       waitForReplacements: {type: boolean, description: End only when replacement pods are Ready.}
-                      keepOneReady: {type: boolean, description: Let a workload with no PDB keep one Ready pod while a replacement
-                          is starting.}
+                      keepOneReady: {type: boolean, description: 'With no PDB, keep one pod Ready, and move a StatefulSet''s
+                          pods one at a time.'}
                       order:
                         type: string
                         enum: [None, Priority]
@@ -880,7 +892,8 @@ spec:
                         items: {type: string, maxLength: 1024}
                         description: Label selectors of pods that are left to finish.
                       waitForJobs: {type: boolean, description: Let the pods of Jobs finish.}
-                      waitForVolumes: {type: boolean, description: End only when volumes are detached.}
+                      waitForVolumes: {type: boolean, description: 'End only when volumes are detached. Default: for up to
+                          2m, before a step.'}
                       skip:
                         type: array
                         items: {type: string, maxLength: 1024}
@@ -982,6 +995,8 @@ spec:
                     description: The conditions, taints, resources and node's own pods that the steps change on purpose.
                   waitForRecovery: {type: boolean, description: 'Keep the slot until the evicted pods are replaced. Default:
                       true, but for a Repair.'}
+                  canary: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: 'How many nodes may
+                      have these steps until one has succeeded; 0 for any. Default: 1.'}
                   onSuccess: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: An action
                       to run once the steps have succeeded.}
                   afterSteps:

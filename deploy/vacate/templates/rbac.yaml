@@ -13,7 +13,8 @@ rules:
   - apiGroups: [vacate.dev]
     resources: [maintenances/status, maintenancepools/status, maintenancerules/status]
     verbs: [patch]
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # An autoscaler promises a node by an Event on the pod.
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
   # Cordon and drain. Surge patches a pod; a DaemonSet's pod is restarted by deleting it.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
@@ -28,6 +29,10 @@ rules:
   - {apiGroups: [apps], resources: [daemonsets, controllerrevisions], verbs: [get, list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch]}
+  # A webhook's last pod may be what must admit its own replacement.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
   {{- if .Values.rbac.conditions }}
   # The node conditions DrainScheduled, DrainInProgress, Drained and MaintenanceInProgress.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}

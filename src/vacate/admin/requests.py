@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from vacate.api import requests
 from vacate.api.keys import FORCE, RETRY
 from vacate.api.maintenance import MAINTENANCES, Maintenance, MaintenanceSpec
@@ -25,7 +27,9 @@ async def request(client: Client, name: str, spec: MaintenanceSpec) -> tuple[Mai
     )
     if item.terminating:
         raise VacateError(f"maintenance/{name} is still being released. Wait for that, or pass another --name")
-    if not created and item.spec != spec:
+    # An earlier release stored `false` for these where nothing was asked for.
+    unset = {key: None for key in ("surge", "wait_for_volumes") if getattr(item.spec.drain, key) is False}
+    if not created and spec not in (item.spec, replace(item.spec, drain=replace(item.spec.drain, **unset))):
         by = f", requested by {item.spec.requestor}" if item.spec.requestor else ""
         raise VacateError(f"a different maintenance/{name} exists{by}. Release it, or pass another --name")
     return item, created

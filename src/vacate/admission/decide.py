@@ -42,6 +42,7 @@ def admit(
     zoned = [state for state in pools.values() if state.pool.topology_key]
     keys = [state.pool.topology_key for state in zoned]
     any_halted = any(state.halted for state in pools.values())
+    any_canary = any(state.canaries for state in pools.values())
     for request in requests:
         if request.blocked:
             waits[request.uid] = request.blocked
@@ -50,7 +51,8 @@ def admit(
             return AdmissionDecision(request, None, waits, {})
         zones = tuple(map(request.labels.get, keys)) if keys else ()
         which = request.state == "held" and request.node  # it may itself be what fills a pool
-        case = (request.pools, request.state, which, request.is_repair, zones, any_halted and request.updates)
+        updates = any_halted and request.updates, any_canary and (request.update, request.canary)
+        case = (request.pools, request.state, which, request.is_repair, zones, updates)
         try:
             wait = known[case]
         except KeyError:
@@ -125,6 +127,8 @@ def pool_wait(state: PoolState, request: Request, now: datetime) -> Wait | None:
         return wait
     if state.zones and state.zones - {pool.zone_of(request.labels)}:
         return _zone_wait(pool, state.zones)
+    if request.state != "notReady" and 0 < request.canary <= len(canaries := state.canaries.get(request.update, ())):
+        return Wait(Code.Canary, f"the same steps have yet to succeed on the canary, {name_some(canaries)}")
     return _time_wait(state, request, now)
 
 
@@ -152,9 +156,11 @@ def _who(state: PoolState, counted: Set[str]) -> str:
         "held": counted & state.held - state.failed,
         "failed": counted & state.failed,
         "NotReady": others & state.not_ready,
-        "gone, being removed or without a network": others & state.unhealthy - state.not_ready,
+        "gone, being removed or without a network": others & state.unhealthy - state.not_ready - state.damaged.keys(),
         "cordoned": others - state.not_ready - state.unhealthy,
     }
+    for name in sorted(others & state.damaged.keys() - state.not_ready)[:3]:
+        groups[f"finished, but {state.damaged[name].message}"] = {name}
     return "; ".join(f"{label}: {name_some(nodes, 3)}" for label, nodes in groups.items() if nodes)
 
 

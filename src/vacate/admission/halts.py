@@ -1,13 +1,14 @@
 """A bad update stops: how far an update may go, by its canaries, their soak and its failures."""
 
 import heapq
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence, Set
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from vacate.api.keys import RETRY
+from vacate.api.keys import RETRY, REVISION
 from vacate.api.maintenance import DaemonSetRef, Maintenance
 from vacate.durations import timestamp
 from vacate.text import name_some
@@ -37,13 +38,15 @@ class Standing(msgspec.Struct, frozen=True):
     halts: str = ""  # why it halts the update: it has failed, and no retry has succeeded
     selected: bool = True
     finished_at: datetime | None = None
-    unhealthy: str = ""
+    control_plane: bool = False
+    was_not_ready: bool = False  # so it proves nothing
     rank: tuple[bool, ...] = ()  # the lowest makes the best canary
 
 
 class Stage(msgspec.Struct, frozen=True):
     wait: Wait | None = None  # why a node on which the update has not begun may not start
     first: frozenset[str] = frozenset()  # those that may all the same
+    soaking: frozenset[str] = frozenset()  # the canaries that have finished, while others wait for them
 
     @property
     def halted(self) -> str:
@@ -51,28 +54,87 @@ class Stage(msgspec.Struct, frozen=True):
 
 
 def stage_of(
-    nodes: Mapping[str, Standing], now: datetime, *, canary: int = 0, soak: float = 0, chosen: Container[str] = ()
+    nodes: Mapping[str, Standing],
+    now: datetime,
+    *,
+    canary: int = 0,
+    soak: float = 0,
+    chosen: Container[str] = (),
+    damaged: Mapping[str, Wait] | None = None,
+    control_plane_first: bool = False,
 ) -> Stage:
-    """`chosen` has the last answer's `first`. Those stay the canaries, because their requests may be on the way."""
-    done = {name: node for name, node in nodes.items() if node.state == "Done" and node.selected}
-    started = [name for name, node in nodes.items() if node.state in ("Started", "Retrying", "Failed")]
+    """`chosen` has the last answer's `first`. Those stay the canaries, because their requests may be on the way.
+
+    The workers and the control plane each have their own canaries, and the second of the two waits for the first's.
+    """
     halted = min((node.halts for node in nodes.values() if node.halts), default="")
     halt = Wait(Code.Halted, halted, stalled=True) if halted else None
-    due = [name for name, node in nodes.items() if node.selected and node.state == ("Superseded" if halt else "Todo")]
-    if len(done) < canary:
-        room = canary - len(done) - len(started)
-        canaries = heapq.nsmallest(room, due, key=lambda name: (name not in chosen, nodes[name].rank, name))
+    due = {name for name, node in nodes.items() if node.selected and node.state == ("Superseded" if halt else "Todo")}
+    stage, free, canaries = None, set[str](), set[str]()
+    for is_control_plane in (control_plane_first, not control_plane_first) if canary else ():
+        group = {name: node for name, node in nodes.items() if node.control_plane == is_control_plane}
+        done = (
+            name for name, node in group.items() if node.state == "Done" and node.selected and not node.was_not_ready
+        )
+        finished = heapq.nsmallest(canary, done, key=lambda name: nodes[name].finished_at or now)
+        canaries.update(finished)
+        if due and not stage and (stage := _canary_stage(group, finished, due, now, canary, soak, chosen)):
+            stage = replace(stage, first=stage.first | free)
+        free |= due.intersection(group)
+    if damage := _damage_wait(damaged or {}, canaries):
+        return Stage(halt or damage, soaking=stage.soaking if stage else frozenset())
+    if stage and stage.wait and halt:
+        return replace(stage, wait=replace(halt, until=stage.wait.until))
+    return stage or Stage(halt, frozenset(due if halt else ()))
+
+
+def _canary_stage(
+    group: Mapping[str, Standing],
+    finished: Sequence[str],
+    due: Set[str],
+    now: datetime,
+    canary: int,
+    soak: float,
+    chosen: Container[str],
+) -> Stage | None:
+    """None once the group's canaries have finished and soaked."""
+    started = [name for name, node in group.items() if node.state in ("Started", "Retrying", "Failed")]
+    candidates = [name for name in group if name in due]
+    if len(finished) < canary and (started or candidates):
+        room = canary - len(finished) - len(started)
+        first = heapq.nsmallest(room, candidates, key=lambda name: (name not in chosen, group[name].rank, name))
         message = f"waiting for the canary on {name_some(started)}" if started else ""
-        return Stage(halt or Wait(Code.Canary, message), frozenset(canaries))
-    if canary and due:
-        down = [f"canary {name} is {node.unhealthy}" for name, node in done.items() if node.unhealthy]
-        if down and len(done) + len(started) == canary:
-            return Stage(halt or Wait(Code.Halted, f"{min(down)}. The rollout goes on once it has recovered"))
-        times = heapq.nsmallest(canary, (node.finished_at for node in done.values() if node.finished_at))
-        if times and now < (end := times[-1] + timedelta(seconds=soak)):
-            soaking = halt or Wait(Code.Soak, f"soaking until {timestamp(end)}")
-            return Stage(msgspec.structs.replace(soaking, until=end))
-    return Stage(halt, frozenset(due if halt else ()))
+        return Stage(Wait(Code.Canary, message), frozenset(first), frozenset(finished if soak else ()))
+    last = group[finished[-1]].finished_at if finished else None
+    if last and now < (end := last + timedelta(seconds=soak)):
+        return Stage(Wait(Code.Soak, f"soaking until {timestamp(end)}", until=end), soaking=frozenset(finished))
+    return None
+
+
+def _damage_wait(damaged: Mapping[str, Wait], canaries: Set[str]) -> Wait | None:
+    """A canary, or any two finished nodes, that are no longer well."""
+    certain = {name: wait for name, wait in damaged.items() if wait.code is not Code.Unproved}
+    for code, nodes in ((Code.Halted, certain), (Code.Unproved, damaged)):
+        if name := min(canaries & nodes.keys(), default=""):
+            return Wait(code, f"canary {name} is no longer well: {nodes[name].message}", nodes[name].fix)
+        if len(nodes) > 1:
+            wait = nodes[name := min(nodes)]
+            return Wait(code, f"{name_some(nodes)} are no longer well. On {name}, {wait.message}", wait.fix)
+    return None
+
+
+def update_of(item: Maintenance) -> Hashable:
+    """What Maintenances with the same steps have in common. None if these need no canary. An index for informers."""
+    if not item.canary:
+        return None
+    steps = tuple((step.action, step.daemon_set) for step in item.spec.steps)
+    return steps, item.spec.version, item.annotations.get(REVISION)
+
+
+def proved_update(item: Maintenance) -> Hashable:
+    """An index for informers: its update, once that has succeeded on a node that was Ready."""
+    baseline = item.status.baseline
+    return update_of(item) if item.is_done and (baseline is None or baseline.was_ready) else None
 
 
 def has_failed(item: Maintenance) -> bool:

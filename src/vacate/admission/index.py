@@ -37,6 +37,7 @@ class PoolIndex:
         self.pools = self.declared | {DEFAULT.name: DEFAULT, CONTROL_PLANE.name: CONTROL_PLANE} | self._extra
         self.sizes: Counter[str] = Counter()
         self.nodes = _Groups(*(set() for _ in _Groups._fields))
+        self.damaged: Mapping[str, Wait] = {}  # finished nodes that are no longer well
         self._memberships: dict[str, tuple[str, ...]] = {}
         self._uids: dict[str, str] = {}
         for node in nodes:
@@ -97,7 +98,7 @@ class PoolIndex:
         nodes = self.nodes
         if name in nodes.not_ready:
             return "notReady"
-        if name in nodes.unhealthy or name in nodes.cordoned_by_others:
+        if name in nodes.unhealthy or name in nodes.cordoned_by_others or name in self.damaged:
             return "unavailable"
         return "cordonedEarly" if cordon_due or name in nodes.cordoned else "schedulable"
 
@@ -125,7 +126,7 @@ class PoolIndex:
         taken[CONTROL_PLANE.name] |= rolled
         early = cordons_due - nodes.unhealthy - nodes.cordoned_by_others
         cordoned_early, cordoned = self.by_pool(early), self.by_pool(nodes.cordoned - early)
-        not_ready, unhealthy = self.by_pool(nodes.not_ready), self.by_pool(nodes.unhealthy)
+        not_ready, unhealthy = self.by_pool(nodes.not_ready), self.by_pool(nodes.unhealthy | self.damaged.keys())
         states = {}
         for name, pool in self.pools.items():
             past, zones = history.get(name, PoolHistory()), set()
@@ -141,6 +142,7 @@ class PoolIndex:
                 cordoned_early=cordoned_early[name],
                 not_ready=not_ready[name],
                 unhealthy=unhealthy[name],
+                damaged=self.damaged,
                 draining=rolled - nodes.locked if pool is CONTROL_PLANE else frozenset(),
                 zones={zone for zone in zones if zone is not None},
                 history=past if pool.topology_key else replace(past, last_zone=None),

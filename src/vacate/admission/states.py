@@ -1,6 +1,6 @@
 """What admission decides on: the requests for nodes, and the state of each pool."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Hashable, Mapping, Set
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -27,6 +27,8 @@ class Request(msgspec.Struct, frozen=True, gc=False):
     passed_over: int = 0
     is_repair: bool = False
     updates: tuple[Update, ...] = ()  # those whose failure on another node halts it
+    update: Hashable = None  # all its steps together, if they need a canary
+    canary: int = 0
     blocked: Wait | None = None  # why it may not start, whatever its pools allow
 
 
@@ -71,6 +73,8 @@ class PoolState(msgspec.Struct, frozen=True, kw_only=True):
     draining: Set[str] = frozenset()  # held by a roll that has no command running there
     zones: Set[str] = frozenset()  # the held nodes' values of the topology key
     halted: Mapping[Update, Wait] = {}
+    canaries: Mapping[Hashable, Set[str]] = {}  # the held nodes of each update that has yet to succeed anywhere
+    damaged: Mapping[str, Wait] = {}  # those of `unhealthy` that an update has finished
     history: PoolHistory = PoolHistory()
     gate_passed_for: str = ""  # a request's UID
     gate_failure: str = ""

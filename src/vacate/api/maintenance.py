@@ -48,16 +48,21 @@ class DrainSpec(Part, frozen=True, kw_only=True):
     skip_wait_for_delete_timeout_seconds: Annotated[
         Count, Doc(description="Leave a pod whose deletion is this long overdue; 0 to wait.")
     ] = 0
-    surge: Annotated[bool, Doc(description="Start a Deployment's replacement first where it has no spare.")] = False
+    surge: Annotated[
+        bool | None,
+        Doc(description="Start a Deployment's replacement first where it has no spare. Default: where that works."),
+    ] = None
     wait_for_replacements: Annotated[bool, Doc(description="End only when replacement pods are Ready.")] = False
     keep_one_ready: Annotated[
-        bool, Doc(description="Let a workload with no PDB keep one Ready pod while a replacement is starting.")
+        bool, Doc(description="With no PDB, keep one pod Ready, and move a StatefulSet's pods one at a time.")
     ] = True
     order: Annotated[Literal["None", "Priority"], Doc(description="Priority: system-critical pods last.")] = "None"
     last: Annotated[tuple[Text, ...], Doc(description="Label selectors, each a later tier of pods.")] = ()
     wait_for: Annotated[tuple[Text, ...], Doc(description="Label selectors of pods that are left to finish.")] = ()
     wait_for_jobs: Annotated[bool, Doc(description="Let the pods of Jobs finish.")] = False
-    wait_for_volumes: Annotated[bool, Doc(description="End only when volumes are detached.")] = False
+    wait_for_volumes: Annotated[
+        bool | None, Doc(description="End only when volumes are detached. Default: for up to 2m, before a step.")
+    ] = None
     skip: Annotated[tuple[Text, ...], Doc(description="Label selectors of pods that stay.")] = ()
     skip_annotated: Annotated[tuple[Text, ...], Doc(description="Pods with such a KEY or KEY=VALUE stay.")] = ()
     skip_kinds: Annotated[
@@ -172,6 +177,10 @@ class Work(Part, frozen=True, kw_only=True):
         bool | None,
         Doc(description="Keep the slot until the evicted pods are replaced. Default: true, but for a Repair."),
     ] = None
+    canary: Annotated[
+        Count | None,
+        Doc(description="How many nodes may have these steps until one has succeeded; 0 for any. Default: 1."),
+    ] = None
     on_success: Annotated[Name | None, Doc(description="An action to run once the steps have succeeded.")] = None
     after_steps: Annotated[
         Literal["Release", "Hold", "Remove"], Doc(description="Release the node, keep it, or wait for its deletion.")
@@ -211,6 +220,10 @@ class Baseline(Part, frozen=True, kw_only=True):
     allocatable: Annotated[dict[str, str], Doc(description="What it offered.")] = {}
     static_pods: Annotated[tuple[str, ...], Doc(description="Those that were Ready, without the node's name.")] = ()
 
+    @property
+    def was_ready(self) -> bool:
+        return self.conditions.get("Ready") == "True"
+
 
 class MovedPods(Part, frozen=True, kw_only=True):
     """The Ready pods of one workload that the drain takes off the node."""
@@ -220,6 +233,13 @@ class MovedPods(Part, frozen=True, kw_only=True):
     ready: Annotated[int, Doc(description="How many Ready pods it had.")] = 0
     newest: Annotated[datetime | None, Doc(description="When its newest pod had been created.")] = None
     newest_uids: Annotated[tuple[str, ...], Doc(description="The start of the UID of each such Ready pod.")] = ()
+
+
+class WorkloadsBefore(Part, frozen=True, kw_only=True):
+    """The controllers of the node's pods before its drain, as short digests."""
+
+    ready: Annotated[str, Doc(description="One for each that had a Ready pod there.")] = ""
+    unready: Annotated[str, Doc(description="One for each pod that was not Ready.")] = ""
 
 
 class MaintenanceStatus(Part, frozen=True, kw_only=True):
@@ -249,6 +269,8 @@ class MaintenanceStatus(Part, frozen=True, kw_only=True):
     moved: Annotated[tuple[MovedPods, ...] | None, Doc(description="What must recover before the slot is freed.")] = (
         None
     )
+    workloads: WorkloadsBefore | None = None
+    drained_at: Annotated[datetime | None, Doc(description="When its latest drain ended.")] = None
     recovering_since: Annotated[datetime | None, Doc(description="When the node was back, and was released.")] = None
     being_removed: Annotated[
         bool, Doc(description="The node was last seen Ready, and being deleted or tainted for removal.")
@@ -292,6 +314,19 @@ class Maintenance(Object):
     def waits_for_recovery(self) -> bool:
         wanted = self.spec.wait_for_recovery
         return bool(self.spec.steps) and (not self.is_repair if wanted is None else wanted)
+
+    @property
+    def canary(self) -> int:
+        """0 if its steps need no proof."""
+        if self.is_repair or not self.spec.steps:
+            return 0
+        return 1 if self.spec.canary is None else self.spec.canary
+
+    @property
+    def is_done(self) -> bool:
+        """A node that is kept, by `afterSteps: Hold` or for lack of steps, is done once nothing is left to run."""
+        ended = all(step.state in ("Done", "Skipped") for step in self.status.steps)
+        return self.status.phase == "Succeeded" or (self.status.phase == "Drained" and ended)
 
     @property
     def is_repair(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 from click.shell_completion import CompletionItem
 
 from vacate.durations import parse_duration
@@ -102,6 +103,10 @@ def flag(*names: str, **settings: Any) -> Decorator[Any]:
 def switch(*names: str, default: bool = False, **settings: Any) -> Decorator[Any]:
     """A boolean flag: `--force`, `--force=true`, `--force=false`."""
     return flag(*names, type=BOOLEAN, default=default, bare="true", **settings)
+
+
+def is_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
 
 
 def combine(*decorators: Decorator[Any]) -> Decorator[Any]:

@@ -15,7 +15,7 @@ from vacate.api.leader import find_leader
 from vacate.api.maintenance import DrainSpec, Maintenance, MaintenanceSpec, Step, Work
 from vacate.api.requests import suspend
 from vacate.cli.connection import connection_flags, ignored_namespace
-from vacate.cli.flags import BOOLEAN, DURATION, INTEGER, Command, combine, flag, switch
+from vacate.cli.flags import BOOLEAN, DURATION, INTEGER, Command, combine, flag, is_given, switch
 from vacate.cli.following import wait_until_done, wait_until_released
 from vacate.cli.installed import describe_leader, namespace_flag, run_installed
 from vacate.cli.output import say, say_warning
@@ -65,7 +65,7 @@ _drain_flag, _drain_switch = partial(flag, group="Drain"), partial(switch, group
 @_drain_switch("--delete-emptydir-data", help="Evict pods with emptyDir volumes.")
 @_drain_switch("--ignore-daemonsets", hidden=True, expose_value=False)  # as in kubectl; always on
 @_drain_flag("--pod-selector", metavar="SELECTOR", help="Remove only the pods with these labels.")
-@_drain_switch("--surge", help="Start a Deployment's replacement first where it has no spare.")
+@_drain_switch("--surge", help="Never fall back from a surge on an eviction. --surge=false never surges.")
 @_drain_switch("--no-drain", help="Only cordon.")
 @_shared
 def request(name: str, wait: bool, timeout: float, namespace: str, **flags: Any) -> int:
@@ -127,7 +127,7 @@ def _work(flags: dict[str, Any]) -> Work:
             force=flags["force"],
             delete_empty_dir_data=flags["delete_emptydir_data"],
             pod_selector=flags["pod_selector"],
-            surge=flags["surge"],
+            surge=flags["surge"] if is_given("surge") else None,
         ),
         steps=tuple(
             Step(action=action, expect_reboot=flags["expect_reboot"] and number == len(actions))

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
-from click.core import ParameterSource
 from msgspec.structs import replace
 
 from vacate.cli.connection import connect_options, connection_flags, ignored_namespace, run
 from vacate.cli.drain_flags import drain_flags, drain_options
-from vacate.cli.flags import DURATION, INTEGER, Command, flag, switch
+from vacate.cli.flags import DURATION, INTEGER, Command, flag, is_given, switch
 from vacate.cli.lines import PlainLines, failure_as_json, json_line
 from vacate.cli.output import on_terminal, say, say_error, say_warning
 from vacate.cli.plan import BLOCKED, print_findings
@@ -33,7 +32,7 @@ from vacate.roll.options import RollOptions
 from vacate.roll.rollout import Roll, open_roll
 from vacate.text import counted, name_some, printable
 
-ON_BY_DEFAULT = ("ignore_daemonsets", "retry_denied")
+ON_BY_DEFAULT = ("ignore_daemonsets", "retry_denied", "surge", "wait_for_volumes")
 STOPPED = 4  # the exit status of a roll that stopped cleanly, with nodes left
 _ROLL = "Roll"
 _NAMED, _WAVES = 20, 10  # nodes and waves in the prompt
@@ -108,7 +107,8 @@ def roll(
     """For each node: drain, run a command, wait until it is back, uncordon.
 
     The command follows `--`, with {node}, {address} and {provider-id} filled in. No shell is used. The roll stops at
-    the first failure; running it again resumes. --ignore-daemonsets and --retry-denied are on unless set to false.
+    the first failure; running it again resumes. --ignore-daemonsets, --retry-denied, --surge and --wait-for-volumes
+    are on unless set to false.
 
     \b
       vacate roll -l pool=old --max-unavailable 20% -- ./patch.sh {node}
@@ -123,11 +123,9 @@ def roll(
     how = {"plan": not flags.pop("no_plan"), "ask": not (flags.pop("yes") or output), "as_json": bool(output)}
     command = tuple(click.get_current_context().meta.get("after_dashes", ()))
     flags |= {name: _words(name, flags[name]) for name in ("verify", "gate")}
-    flags |= {name: None for name in ("verify", "gate", "expect_reboot", "expect_replacement") if not _is_given(name)}
+    flags |= {name: None for name in ("verify", "gate", "expect_reboot", "expect_replacement") if not is_given(name)}
     options = RollOptions(command=command, taint=not flags.pop("no_steer"), **flags)
-    drain = options.drain_config(
-        drain, [name for name in ON_BY_DEFAULT if _is_given(name) and not getattr(drain, name)]
-    )
+    drain = options.drain_config(drain, [name for name in ON_BY_DEFAULT if is_given(name) and not getattr(drain, name)])
     with failure_as_json(bool(output)):
         return run(roll_nodes(connection, names, selector, options, drain, report_path, **how))
 
@@ -181,10 +179,6 @@ async def roll_nodes(
             return status
 
     return await reported(work(), observer, report_path)
-
-
-def _is_given(name: str) -> bool:
-    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
 
 
 def _words(name: str, text: str) -> tuple[str, ...]:

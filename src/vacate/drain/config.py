@@ -1,12 +1,13 @@
 """The one description of a drain that the engine, `plan`, `roll` and admission read. Plain data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any, Literal, Self
 
 import msgspec
 
 from vacate.drain.options import DrainOptions
+from vacate.kube.objects import PodDisruptionBudget
 from vacate.kube.selectors import Selector
 
 # The fields of a Maintenance's `spec.drain` that are not simply the option's key in camel case.
@@ -22,7 +23,10 @@ class DrainConfig(DrainOptions, frozen=True, kw_only=True):
 
     front_end: Literal["cli", "library", "resource"] = "library"  # whose names for the options the messages use
     keep_one_ready: bool = False
-    is_repair: bool = False  # then the last Ready pod goes when its time has run out
+    surge_by_default: bool = False  # unlike `surge`, it falls back on an eviction
+    volumes_by_default: bool = False  # unlike `wait_for_volumes`, it goes on after a time
+    is_repair: bool = False  # then a serving pod goes when its time has run out
+    ready_timeout: float = 0  # for another pod to become available in a serving pod's place; 0: as `timeout` allows
     retry_denied_for: float = 0  # the seconds after which `retry_denied` gives up on a pod; 0: never
 
     # Pods that stay.
@@ -42,6 +46,15 @@ class DrainConfig(DrainOptions, frozen=True, kw_only=True):
     @classmethod
     def of(cls, options: DrainOptions, **more: Any) -> Self:
         return cls(**msgspec.structs.asdict(options) | more)
+
+    @property
+    def surges(self) -> bool:
+        return self.surge or self.surge_by_default
+
+    def surges_under(self, pdbs: Iterable[PodDisruptionBudget]) -> bool:
+        """An owner who allows no disruption at any size wants to be asked first."""
+        asks_first = (pdb.spec.max_unavailable in (0, "0%") or pdb.spec.min_available == "100%" for pdb in pdbs)
+        return self.surge or (self.surge_by_default and not any(asks_first))
 
     def spell(self, key: str, value: object = None) -> str:
         """An option as the user of this drain writes it."""

@@ -16,7 +16,7 @@ from vacate.drain.eviction import Evictor
 from vacate.drain.informers import InformerFactory
 from vacate.drain.limiter import EvictionLimiter
 from vacate.drain.pdbs import never_allows, pdbs_of, still_counts_as_evicted
-from vacate.drain.replicas import Replicas
+from vacate.drain.replicas import Replicas, Restart
 from vacate.drain.workloads import WorkloadId
 from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
@@ -28,6 +28,14 @@ _RELIST_SECONDS = 10.0
 _CORDON_READ_SECONDS = 0.5
 
 
+class Shortage(NamedTuple):
+    """A drain waits for a pod that no node has room for."""
+
+    node: str
+    away: frozenset[str]  # the nodes that could take that pod, once they return
+    since: float
+
+
 class Engine:
     """What all drains of one connection share, so that parallel ones respect each other."""
 
@@ -37,11 +45,13 @@ class Engine:
         self.evictor = Evictor(client)
         self.limiter = EvictionLimiter()
         self.coordinated: Counter[str] = Counter()  # the nodes whose drains go through `replicas`
+        self.shortages: dict[object, Shortage] = {}  # by whoever waits
+        self._restarts: dict[str, Restart] = {}  # by the pod's key. They outlast the drains that caused them.
         self._replicas: WeakValueDictionary[tuple[WorkloadId, Informer[Pod]], Replicas] = WeakValueDictionary()
 
     @contextmanager
     def draining(self, nodes: Collection[str], config: DrainConfig) -> Iterator[None]:
-        added = Counter(list(nodes) if config.surge or config.keep_one_ready else ())
+        added = Counter(list(nodes) if config.surges or config.keep_one_ready else ())
         self.coordinated += added
         try:
             yield
@@ -52,7 +62,9 @@ class Engine:
     async def replicas(self, workload: WorkloadId) -> AsyncIterator[Replicas]:
         async with self.informers.pods_in(workload.namespace) as pods:
             key = workload, pods
-            yield self._replicas.get(key) or self._replicas.setdefault(key, Replicas(self.client, workload, pods))
+            if not (replicas := self._replicas.get(key)):
+                replicas = self._replicas[key] = Replicas(self.client, workload, pods, self._restarts)
+            yield replicas
 
 
 class _Unhealthy(NamedTuple):
@@ -79,6 +91,7 @@ class DrainContext:
     pdbs: Informer[PodDisruptionBudget] | None
     unprotected: frozenset[str]  # the namespaces in which a refused pod is deleted
     surge_owner: str
+    has_surged: bool = False
     _cordons: defaultdict[str, _CordonRead] = field(default_factory=lambda: defaultdict(_CordonRead))  # by node
     _unhealthy: dict[str, _Unhealthy] = field(default_factory=dict)  # by PDB
 

@@ -16,6 +16,7 @@ from vacate.drain.events import DrainResult, Event, OnEvent, Reporter, error_cod
 from vacate.drain.filters import REFUSALS, Facts, Verdict, classify, refusal, stays_if_it_returns, warning
 from vacate.drain.pod_eviction import PodEviction
 from vacate.drain.progress import OnProgress, Progress, by_reason, progress_of
+from vacate.drain.room import GaveWayError
 from vacate.drain.surge import surge_owner, undo_surges
 from vacate.drain.tracker import PodTracker
 from vacate.drain.volumes import until_detached
@@ -74,6 +75,9 @@ class NodeDrain:
         started = monotonic() if started is None else started
         try:
             await self._run(started + self._config.timeout if self._config.timeout else None)
+        except GaveWayError as error:
+            self._report("warning", code=error_code(error), message=f"node {self._node.name}: {error}")
+            raise
         except VacateError as error:
             self._report("failed", code=error_code(error), message=str(error))
             raise
@@ -106,7 +110,7 @@ class NodeDrain:
                 async with task_group() as group:
                     publishing = group.create_task(self._keep_publishing(), name=f"progress of {self._node.name}")
                     await self._open(stack)
-                    stack.push_async_callback(lambda: stop(*self._tasks))
+                    stack.push_async_callback(self._stop_evictions)
                     await self._admit_arrivals(first=True)
                     while self._config.dry_run != "client" and not await self._step():
                         pass
@@ -119,6 +123,10 @@ class NodeDrain:
             waiting = f" ({self._wait})" if self._wait else "" if remaining else " (the API server is slow to answer)"
             message = f"timed out after {format_duration(self._config.timeout)}{left}{waiting}{by_reason(remaining)}"
             raise DrainTimeoutError(message, node=self._node.name, remaining=remaining) from None
+
+    async def _stop_evictions(self) -> None:
+        self._saw_surge = self._saw_surge or self._context.has_surged
+        await stop(*self._tasks)
 
     async def _open(self, stack: AsyncExitStack) -> None:
         informers, name, enter = self._engine.informers, self._node.name, stack.enter_async_context
@@ -283,10 +291,9 @@ class NodeDrain:
     async def _confirm(self) -> bool:
         """A drain must be true when it is reported."""
         tracker = self._tracker
-        if self._config.wait_for_volumes:
-            await until_detached(
-                self._engine, self._node.name, [pod for pod, _ in tracker.left().values()], self._waits
-            )
+        if self._config.wait_for_volumes or self._config.volumes_by_default:
+            evicted = [item.pod for item in tracker.evictions.values() if item.verdict.removes]
+            await until_detached(self._context, evicted, [pod for pod, _ in tracker.left().values()], self._waits)
             self._waits(None)
         check = await self.check()
         self._require_cordon(check.node)

@@ -1,6 +1,6 @@
 """Whether a serving pod's workload can spare it now. The drain and the planner's simulation both ask. Pure."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from enum import auto
 
 import msgspec
@@ -8,6 +8,7 @@ import msgspec
 from vacate.drain.waits import nomination_wait
 from vacate.drain.workloads import WorkloadId
 from vacate.kube.objects import Node, Pod
+from vacate.limits import as_number
 from vacate.text import name_some
 from vacate.waits import Code, Named, Wait
 
@@ -15,7 +16,7 @@ LONGEST_WAIT_SECONDS = 300.0
 # Two processes share no lock, and each cordons before it evicts. So a pod whose only Ready siblings are on other
 # cordoned nodes first watches whether they are being evicted. The one on the last node by name watches longest.
 FIRST_SECONDS, LAST_SECONDS = 2.0, 10.0
-RESCHEDULE_SECONDS = 12.0  # the scheduler tries a pod again within 10 s of a node's return
+ROOM_SECONDS = 30.0  # for an autoscaler to promise a node to a pod that has none
 
 
 class PodStep(Named):
@@ -24,7 +25,8 @@ class PodStep(Named):
     Surge = auto()
     AwaitReplacement = auto()
     AwaitSibling = auto()  # for `wait_for_replacements`
-    KeepOneReady = auto()  # the same, for a limited time
+    AwaitMembers = auto()  # of a StatefulSet
+    KeepOneReady = auto()  # as `AwaitSibling`, for a limited time
 
 
 class PodFacts(msgspec.Struct, kw_only=True, gc=False):
@@ -37,6 +39,7 @@ class PodFacts(msgspec.Struct, kw_only=True, gc=False):
     has_ready_sibling: bool = False
     has_sibling_to_count_on: bool = False  # a Ready one that no other process is about to evict
     expects_sibling: bool = False
+    members_are_down: bool = False
 
     @property
     def takes_turns(self) -> bool:
@@ -51,8 +54,19 @@ def next_step(facts: PodFacts) -> PodStep:
         return PodStep.AwaitReplacement if facts.surged else PodStep.Surge
     if facts.moves_alone and facts.expects_sibling and not facts.has_ready_sibling:
         return PodStep.AwaitSibling
+    if facts.members_are_down:
+        return PodStep.AwaitMembers
     is_last = facts.keeps_one_ready and not facts.has_sibling_to_count_on
     return PodStep.KeepOneReady if is_last and (facts.has_ready_sibling or facts.expects_sibling) else PodStep.Evict
+
+
+def members_to_await(size: int, down: Collection[str], evicted: Collection[str], allowed: int | str) -> list[str]:
+    """Of a StatefulSet with no PDB, before a Ready member goes. `evicted` are those of `down` that a drain took down.
+
+    The others were broken beforehand, and count only if the set would now lose its majority.
+    """
+    counted = down if size - len(down) == size // 2 + 1 else evicted
+    return sorted(counted) if len(counted) >= max(1, as_number(allowed, size)) else []
 
 
 def longest_wait(timeout: float) -> float:
@@ -67,11 +81,9 @@ def cordoned_siblings_wait(pod: Pod, workload: WorkloadId, ready: Sequence[Pod],
     return Wait(Code.LastReady, f"the other ready pods of {workload} are on cordoned nodes ({name_some(nodes)})")
 
 
-def unready_siblings_wait(message: str, siblings: Sequence[Pod], away: Iterable[str]) -> Wait:
-    """Completes `message`. `away` are the nodes whose return a sibling awaits."""
+def unready_siblings_wait(message: str, siblings: Sequence[Pod]) -> Wait:
+    """Completes `message`."""
     names = name_some(pod.name for pod in siblings)
-    if nodes := name_some(away):
-        return Wait(Code.LastReady, message + f"{names} cannot be scheduled while {nodes} is away", "Add capacity")
     if any(pod.ready for pod in siblings):
         return Wait(Code.LastReady, message + f"{names} not Ready for minReadySeconds yet", "Allow more time")
     starting = Wait(Code.LastReady, message + f"{names} not Ready", "Check those pods' logs and probes")

@@ -16,6 +16,7 @@ from vacate.drain.eviction import Outcome, grace_period, outcome_of
 from vacate.drain.filters import FINISHED, Facts, Verdict, given_up_at, overdue, tier
 from vacate.drain.progress import PodState
 from vacate.drain.replicas import Replicas
+from vacate.drain.room import Room
 from vacate.drain.siblings import Siblings
 from vacate.drain.surge import surge_record
 from vacate.drain.waits import OVERDUE_AFTER, StuckError, on_dead_node, why_still_there
@@ -66,6 +67,7 @@ class PodEviction:
         self.stuck: StuckError | None = None
 
         self._tries = _Tries()
+        self._room: Room | None = None
 
     @property
     def done(self) -> bool:
@@ -114,6 +116,8 @@ class PodEviction:
         async with AsyncExitStack() as stack:
             siblings, one_at_a_time = await self._open_siblings(stack), self._moves_alone()
             await self._evict(siblings)
+            if self._room:
+                self._room.forget()
             if siblings and (siblings.surge or not one_at_a_time):
                 siblings.replicas.stop_moving(self.pod)
             await self._until_gone()
@@ -169,16 +173,17 @@ class PodEviction:
     async def _open_siblings(self, stack: AsyncExitStack) -> Siblings | None:
         """None if no option makes them matter."""
         pod, workload, config, engine = self.pod, workload_of(self.pod), self._config, self._context.engine
-        may_surge = config.surge and is_deployment(workload)
+        may_surge = is_deployment(workload) and config.surges_under(self._context.pdbs_of(pod))
         is_kept = (config.keep_one_ready or config.wait_for_replacements) and is_replaced(pod)
         if not (workload and (may_surge or is_kept or surge_record(pod))):
             return None
-        nodes = (
-            await stack.enter_async_context(engine.informers.all_nodes()) if is_kept and config.keep_one_ready else None
-        )
+        if config.keep_one_ready or config.surge_by_default:
+            self._room = Room(self._context, await stack.enter_async_context(engine.informers.all_nodes()))
+            stack.callback(self._room.forget)
         replicas = await stack.enter_async_context(engine.replicas(workload))
         stack.callback(replicas.stop_moving, pod)
-        return Siblings(self._context, replicas, nodes, may_surge, {item.uid for item in replicas.all()})
+        older = {item.uid for item in replicas.all()}
+        return Siblings(self._context, replicas, self._room, is_kept and config.keep_one_ready, may_surge, older)
 
     def _moves_alone(self) -> bool:
         return self._config.wait_for_replacements and is_replaced(self.pod) and not self._context.pdbs_of(self.pod)
@@ -228,6 +233,8 @@ class PodEviction:
         with self._limiter.waiting(pdb, self.changed):  # first, as the PDB may change while its pods are listed
             if monotonic() >= self._tries.pdb_changed_at + EXPLAIN_SECONDS:
                 await self._context.list_unhealthy_pods(pdb)
+                if self._room:  # another drain may have the room that they need
+                    await self._room.look(self._context.unhealthy_pods(pdb))
             if not pdbs.disruptions_allowed(pdb):
                 self.waits(self._explain(pdb))
             elif not self.wait:
@@ -244,7 +251,7 @@ class PodEviction:
         pod, spent = self.pod, True
         self._tries.sent, self._tries.pdb_version = self._tries.sent + 1, ""
         if replicas:
-            replicas.evicted.add(pod.uid)  # before any await, or a sibling could go on the strength of this pod
+            replicas.note_eviction(pod)
         try:
             if self._tries.sent == 1:
                 self._report("evicting", pod.key)
@@ -263,7 +270,7 @@ class PodEviction:
     async def _delete(self, replicas: Replicas | None, why: str) -> None:
         pod, self.verdict = self.pod, Verdict("delete", self.verdict.code, self.verdict.reason)
         if replicas:
-            replicas.evicted.add(pod.uid)
+            replicas.note_eviction(pod)
         self._report("deleting", pod.key, "PastBudget" if why else "", why)
         try:
             with self._noting_delay("deletion"):

@@ -2,32 +2,44 @@
 
 import asyncio
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from vacate.api.keys import SURGED
 from vacate.clock import monotonic, utcnow
 from vacate.drain import pod_decision
 from vacate.drain.pdbs import is_stale, sync_failure
 from vacate.drain.waits import nomination_wait
-from vacate.drain.workloads import WorkloadId, workload_of
+from vacate.drain.workloads import WorkloadId, is_stateful_set, workload_of
 from vacate.durations import format_duration
 from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import WORKLOADS
-from vacate.kube.objects import Pod, PodDisruptionBudget, Workload, find_condition, namespace_of
+from vacate.kube.objects import Pod, PodDisruptionBudget, Workload, WorkloadSpec, find_condition, namespace_of
 from vacate.tasks import Wakeup
 from vacate.text import name_some
 from vacate.waits import Code, Wait
 
 _REREAD_SECONDS = 3.0
+_RESTART_SECONDS = 900.0  # after that, a member that is down counts as any other broken one
+
+
+class Restart(NamedTuple):
+    """A StatefulSet's member that was Ready when it was evicted."""
+
+    uid: str
+    node: str
+    at: float
 
 
 class Replicas:
-    def __init__(self, client: Client, workload: WorkloadId, pods: Informer[Pod]) -> None:
-        self._client, self.workload, self._pods = client, workload, pods
+    def __init__(self, client: Client, workload: WorkloadId, pods: Informer[Pod], restarts: dict[str, Restart]) -> None:
+        self._client, self.workload, self._pods, self._restarts = client, workload, pods, restarts
         self.moving = ""  # the UID of the one pod that may go, where they go one at a time
         self.evicted: set[str] = set()  # UIDs that the informer may still show as Ready
         self._replaces: dict[str, str] = {}  # by the UID of a new pod: the UID of the pod that it stands in for
@@ -81,6 +93,33 @@ class Replicas:
         finally:
             self._waiters.remove(wakeup)
 
+    def note_eviction(self, pod: Pod) -> None:
+        """Call before any await, or a sibling could go on the strength of this pod."""
+        self.evicted.add(pod.uid)
+        if pod.healthy and is_stateful_set(self.workload):
+            self._restarts[pod.key] = Restart(pod.uid, pod.spec.node_name, monotonic())
+
+    def members_to_await(self, pod: Pod) -> dict[str, str]:
+        """The members of its StatefulSet that must return before it goes, each with the node that it left, if known."""
+        spec, prefix = self._owner.spec if self._owner else WorkloadSpec(), f"{pod.namespace}/"
+        for key in [key for key, restart in self._restarts.items() if monotonic() > restart.at + _RESTART_SECONDS]:
+            del self._restarts[key]
+        if self.wanted is None:
+            evicted = (key.removeprefix(prefix) for key in self._restarts)
+            members = {name for name in evicted if name.rpartition("-")[0] == self.workload.name}
+            members.update(item.name for item in self.all())
+        else:
+            ordinals = range(spec.ordinals.start, spec.ordinals.start + self.wanted)
+            members = {f"{self.workload.name}-{number}" for number in ordinals}
+        down = members - {pod.name}
+        for item in self.available(pod):
+            down.discard(item.name)
+            if (restart := self._restarts.get(item.key)) and restart.uid != item.uid:
+                del self._restarts[item.key]
+        left = {name: restart.node for name in down if (restart := self._restarts.get(prefix + name))}
+        allowed = spec.update_strategy.rolling_update.max_unavailable
+        return {name: left.get(name, "") for name in pod_decision.members_to_await(len(members), down, left, allowed)}
+
     def start_moving(self, pod: Pod) -> bool:
         self.moving = self.moving or pod.uid
         return self.moving == pod.uid
@@ -131,23 +170,31 @@ class Replicas:
                 message = f"its replacement {first.name} has nowhere to go ({first.unschedulable.split('. ')[0]})"
                 return Wait(code, message, "Add capacity, or relax what rules the nodes out")
             starting = Wait(code, f"its replacement {first.name} is not Ready yet", "Check that pod's logs and probes")
+            if first.cannot_start:
+                return replace(starting, message=f"{starting.message} on {first.spec.node_name} ({first.cannot_start})")
             return nomination_wait(code, "its replacement ", [first]) or starting
         return self._creation_wait(code, f"{self.workload} ")
 
-    def sibling_wait(self, pod: Pod, away: Iterable[str] = ()) -> Wait:
-        """Why the last Ready pod has no Ready sibling yet. `away` are the nodes whose return one awaits."""
+    def sibling_wait(self, pod: Pod) -> Wait:
+        """Why the last Ready pod has no Ready sibling yet."""
         prefix = f"it is the last ready pod of {self.workload}"
         if others := self.others(pod):
-            return pod_decision.unready_siblings_wait(f"{prefix}: ", others, away)
+            return pod_decision.unready_siblings_wait(f"{prefix}: ", others)
         if stopping := name_some(item.name for item in self.all() if item.terminating and item.uid != pod.uid):
             return Wait(
                 Code.LastReady, f"{prefix}: {stopping} still stopping, and not replaced yet", "Check those pods"
             )
         return self._creation_wait(Code.LastReady, f"{prefix}, which ")
 
+    @property
+    def refusal(self) -> str:
+        """Why its controller cannot create a pod, if it cannot."""
+        failure = self._owner and find_condition(self._owner.status.conditions, "ReplicaFailure")
+        return failure.message if failure else ""
+
     def _creation_wait(self, code: Code, subject: str) -> Wait:
-        if failure := self._owner and find_condition(self._owner.status.conditions, "ReplicaFailure"):
-            return Wait(code, f"{subject}cannot create a replacement: {failure.message}", "Check the quota")
+        if self.refusal:
+            return Wait(code, f"{subject}cannot create a replacement: {self.refusal}", "Check the quota")
         return Wait(code, f"{subject}has not created a replacement yet", "Check its controller")
 
 

@@ -52,6 +52,10 @@ def is_deployment(workload: WorkloadId | None) -> bool:
     return workload is not None and (workload.api_version, workload.kind) == ("apps/v1", "Deployment")
 
 
+def is_stateful_set(workload: WorkloadId | None) -> bool:
+    return workload is not None and (workload.api_version, workload.kind) == ("apps/v1", "StatefulSet")
+
+
 def needs_surge(pod: Pod, pdbs: Sequence[PodDisruptionBudget], other_ready_pods: int, *, none_to_spare: bool) -> bool:
     """`pdbs` are the pod's own; `other_ready_pods` counts the siblings that stay, on nodes not cordoned by others.
 

@@ -1,13 +1,15 @@
 """When a node is back after work on its machine, and the wait for that."""
 
 from collections.abc import Callable, Collection, Iterable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import msgspec
 
 from vacate.api.maintenance import Baseline
 from vacate.backoff import Backoff
+from vacate.clock import monotonic
 from vacate.drain.filters import daemon_set_of
+from vacate.drain.workloads import WorkloadId, workload_of
 from vacate.errors import MissingPermissionError, VacateError
 from vacate.health.comparison import is_expected, worsened
 from vacate.kube.client import Client
@@ -20,6 +22,7 @@ from vacate.tasks import Wakeup
 from vacate.text import name_some
 from vacate.waits import Code, Wait
 
+_FIRST_LEASE_SECONDS = 70.0  # by then a node without a kubelet no longer reads Ready
 _DAEMON_SET_SECONDS = 5.0  # how often one that is waited for is read again
 
 _AS_IF_DEAD = ", as a dead node does for about 50 s"
@@ -140,6 +143,7 @@ class _Watch:
         self._first_pods = {(pod.uid, pod.ready_since) for pod in pods.by(node_of, name)}
         self._leases: Informer[Lease] | None = None
         self._has_lease = False  # with none to begin with, Ready has to do
+        self._lease_due = 0.0  # but where other nodes have one, a new node's is awaited until then
         self.lacks_lease = False  # and nothing else has shown that its kubelet is alive
         self._heartbeats = 0
         self._restarted_at: int | None = None  # the count of heartbeats when a new boot ID or Node was seen
@@ -164,6 +168,14 @@ class _Watch:
 
         stack.enter_context(leases.listen(on_lease, changed.set))
         self._leases, self._has_lease = leases, len(leases) > 0
+        if not self._has_lease and await self._others_have_leases():
+            self._lease_due = monotonic() + _FIRST_LEASE_SECONDS
+
+    async def _others_have_leases(self) -> bool:
+        other = next((node.name for node in self._nodes.values() if node.ready and node.name != self._name), "")
+        with suppress(MissingPermissionError):
+            return bool(other and await self._client.find(LEASES, other, NODE_LEASE_NAMESPACE))
+        return False
 
     async def check(self) -> tuple[Node | None, Wait | None]:
         for informer in (self._nodes, self._pods, self._leases):
@@ -176,6 +188,13 @@ class _Watch:
         node, pods = await read_node(self._client, self._name)
         return node, await self._why_not_back(node, pods, heartbeats)
 
+    def _fails_everywhere(self, daemon_set: str) -> bool:
+        """Then the work on this node is not the cause. On one other node, it may be the same work."""
+        namespace, _, name = daemon_set.partition("/")
+        pods = self._pods.by(workload_of, WorkloadId(namespace, "apps/v1", "DaemonSet", name))
+        others = [pod for pod in pods if (node := self._nodes.get(node_of(pod))) and node.ready and not node.cordoned]
+        return len(others) > 1 and not any(pod.ready for pod in others)
+
     async def _why_not_back(self, node: Node | None, pods: list[Pod], heartbeats: int) -> Wait | None:
         """`heartbeats` were counted before the node and its pods were read."""
         first = self._first
@@ -185,7 +204,7 @@ class _Watch:
         if (restarted or restarted_earlier) and self._restarted_at is None:
             self._restarted_at = self._heartbeats
         alive = restarted or heartbeats > 0
-        heard = alive or not self._has_lease
+        heard = alive or not (self._has_lease or monotonic() < self._lease_due)
         self.lacks_lease = heard and not alive and self._leases is not None
         if (reason := why_not_back(node, self._before, heard=heard)) or node is None:
             return reason
@@ -197,7 +216,7 @@ class _Watch:
         unready = []
         before = self._before
         for key in set(before.daemon_sets).difference(ready_daemon_sets(pods)):
-            if is_expected(key, before.expect_changes):
+            if is_expected(key, before.expect_changes) or self._fails_everywhere(key):
                 continue
             namespace, _, name = key.partition("/")
             if key in present or belongs_on(await self._client.find(DAEMON_SETS, name, namespace), node):
@@ -205,4 +224,4 @@ class _Watch:
         if (reason := why_not_back(node, before, heard=heard, unready=unready)) or not before.baseline:
             return reason
         worse = worsened(before.baseline, node, pods, before.expect_changes, is_replacement=before.expect_replacement)
-        return next(worse, None)
+        return next(iter(worse.values()), None)

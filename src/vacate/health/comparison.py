@@ -1,7 +1,7 @@
 """Compares a node with what it was just before the work. It is not back while anything is worse. Pure."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 from vacate.api.maintenance import Baseline
 from vacate.drain.filters import is_mirror_pod
@@ -30,36 +30,37 @@ def baseline_of(node: Node, pods: Iterable[Pod]) -> Baseline:
 
 
 def is_expected(key: str, expected: Collection[str]) -> bool:
-    """For a DaemonSet or a static pod, whose `namespace/name` the user may shorten to the name."""
+    """For a workload or a static pod, whose `namespace/name` the user may shorten to the name."""
     return key in expected or key.partition("/")[2] in expected
 
 
 def worsened(
     before: Baseline, node: Node, pods: Iterable[Pod], expected: Collection[str], *, is_replacement: bool = False
-) -> Iterator[Wait]:
-    """`expected` names the conditions, taints, resources and pods that the work changes on purpose."""
+) -> dict[str, Wait]:
+    """By the name of the condition, taint, resource or pod. `expected` has those that the work changes on purpose."""
+    found: list[tuple[str, Code, str]] = []
     for condition in node.status.conditions:
         kind, was = condition.type, before.conditions.get(condition.type)
         good, bad = ("True", "False") if _GOOD_WHEN_TRUE.search(kind) else ("False", "True")
         is_worse = condition.status == bad if was is None else was == good != condition.status
-        if is_worse and kind not in _NOT_COMPARED and kind not in expected:
+        if is_worse and kind not in _NOT_COMPARED:
             cause = f" ({condition.reason})" if condition.reason else ""
-            yield Wait(Code.ConditionWorse, f"its condition {kind} has become {condition.status}{cause}", _fix(kind))
+            found.append((kind, Code.ConditionWorse, f"its condition {kind} has become {condition.status}{cause}"))
     for taint in sorted(_taints(node).difference(before.taints)):
-        if (key := taint.rpartition(":")[0]) not in expected:
-            yield Wait(Code.NewTaint, f"it has the new taint {taint}", _fix(key))
+        found.append((taint.rpartition(":")[0], Code.NewTaint, f"it has the new taint {taint}"))
     for name, had in sorted(before.allocatable.items()):
         has = node.status.allocatable.get(name, "0")
         # A replacement may be of another size, but not lack a kind of resource.
         least = min(1, thousandths(had)) if is_replacement else thousandths(had) * 9 // 10
-        if thousandths(has) < least and name not in expected:
-            yield Wait(Code.ResourceLost, f"its allocatable {name} has fallen from {had} to {has}", _fix(name))
+        if thousandths(has) < least:
+            found.append((name, Code.ResourceLost, f"its allocatable {name} has fallen from {had} to {has}"))
     for key in sorted(set(before.static_pods) - _ready_static_pods(node, pods)):
         if not is_expected(key, expected):
-            yield Wait(Code.StaticPodNotReady, f"its static pod {key} is not Ready", _fix(key))
+            found.append((key, Code.StaticPodNotReady, f"its static pod {key} is not Ready"))
+    return {key: Wait(code, message, if_intended(key)) for key, code, message in found if key not in expected}
 
 
-def _fix(key: str) -> str:
+def if_intended(key: str) -> str:
     return f"If that is intended, name {key} as an expected change"
 
 

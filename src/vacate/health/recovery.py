@@ -28,10 +28,12 @@ def pods_to_move(pods: Informer[Pod], node: str, config: DrainConfig) -> tuple[M
     for pod in pods_to_remove(pods.by(node_of, node), config, utcnow()):
         if pod.healthy and is_replaced(pod) and (workload := workload_of(pod)):
             leaving[workload].append(pod.uid)
-    return tuple(_moved(workload, uids, pods.by(workload_of, workload)) for workload, uids in sorted(leaving.items()))
+    return tuple(
+        moved_pods(workload, uids, pods.by(workload_of, workload)) for workload, uids in sorted(leaving.items())
+    )
 
 
-def _moved(workload: WorkloadId, uids: list[str], siblings: Sequence[Pod]) -> MovedPods:
+def moved_pods(workload: WorkloadId, uids: list[str], siblings: Sequence[Pod]) -> MovedPods:
     newest = max(filter(None, (pod.metadata.creation_timestamp for pod in siblings)), default=None)
     # One that is still starting can yet become available, and so counts as new.
     ready_newest = (pod.uid[:8] for pod in siblings if pod.metadata.creation_timestamp == newest and pod.ready)
@@ -73,9 +75,13 @@ async def wait_until_recovered(
     moved: Sequence[MovedPods],
     evicted_at: datetime,
     stays_cordoned: Callable[[], bool],
+    is_excused: Callable[[WorkloadId], bool],
     on_wait: Callable[[Wait], None],
 ) -> None:
-    """Call once the node is uncordoned. It waits until it is cancelled: an API error is one more reason to wait."""
+    """Call once the node is uncordoned. It waits until it is cancelled: an API error is one more reason to wait.
+
+    A workload `is_excused` if it alone fails on finished nodes, or if it fails on untouched ones too.
+    """
     changed = Wakeup()
     async with AsyncExitStack() as stack:
         left = [(await stack.enter_async_context(engine.replicas(WorkloadId(*item.workload))), item) for item in moved]
@@ -84,6 +90,7 @@ async def wait_until_recovered(
 
         async def recovered() -> bool:
             facts = {"is_overdue": utcnow() >= evicted_at + OPERATOR_PATIENCE, "stays_cordoned": stays_cordoned()}
+            left[:] = [(replicas, item) for replicas, item in left if not is_excused(replicas.workload)]
             try:
                 await gather(replicas.read_owner() for replicas, _ in left)
                 waits = [_recovery_wait(replicas, item, **facts) for replicas, item in left]

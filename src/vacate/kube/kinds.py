@@ -85,4 +85,9 @@ NODE_LEASE_NAMESPACE = "kube-node-lease"
 
 CONFIG_MAPS = Kind("v1", "configmaps", objects.ConfigMap)
 
-EVENTS = Kind("v1", "events", objects.Object)
+EVENTS = Kind("v1", "events", objects.ClusterEvent)
+
+WEBHOOKS = tuple(
+    Kind("admissionregistration.k8s.io/v1", f"{kind}webhookconfigurations", objects.WebhookConfiguration)
+    for kind in ("mutating", "validating")
+)

@@ -426,6 +426,7 @@ class PodStatus(Slim):
     ready: bool = False
     ready_changed: datetime | None = None  # the Ready condition's lastTransitionTime
     unschedulable: str = ""
+    preempted: bool = False
     waiting: str = ""  # `reason: message` of a waiting container, preferring one that is not merely starting
     # Emptied once decoded.
     conditions: tuple[PodCondition, ...] = ()
@@ -440,6 +441,8 @@ class PodStatus(Slim):
             elif condition.type == "PodScheduled" and condition.status == "False" and not self.nominated_node_name:
                 # A gated pod has not been tried yet, so it may well fit.
                 self.unschedulable = "" if condition.reason == "SchedulingGated" else intern(condition.message)
+            elif condition.reason == "PreemptionByScheduler":
+                self.preempted = condition.status == "True"
         if not self.ready:
             states = (status.state for status in self.init_container_statuses + self.container_statuses)
             if waits := [state.waiting for state in states if state and state.waiting]:
@@ -489,6 +492,11 @@ class Pod(Object):
         """What it waits for, if the scheduler is making room for it by preemption."""
         node = "" if self.spec.node_name else self.status.nominated_node_name
         return node and f"nominated for node {node}, where preempted pods must stop first"
+
+    @property
+    def cannot_start(self) -> str:
+        """The kubelet's reason, if a container waits for more than its turn."""
+        return "" if self.status.waiting.startswith(_STARTING) else self.status.waiting
 
     @property
     def claims(self) -> list[str]:
@@ -625,7 +633,9 @@ class PodDisruptionBudget(Object):
 
 class RollingUpdate(Value, frozen=True):
     max_surge: int | str = "25%"
-    partition: int = 0  # of a StatefulSet
+    # Of a StatefulSet.
+    partition: int = 0
+    max_unavailable: int | str = 1
 
 
 class Strategy(Value, frozen=True):
@@ -792,6 +802,39 @@ class LeaseSpec(Slim):
 
 class Lease(Object):
     spec: LeaseSpec
+
+
+class ClusterEvent(Object):
+    reason: str = ""
+
+
+class ServiceReference(Value, frozen=True):
+    namespace: str = ""
+    name: str = ""
+
+
+class WebhookTarget(Value, frozen=True):
+    service: ServiceReference | None = None
+
+
+class WebhookRule(Value, frozen=True):
+    operations: tuple[str, ...] = ()
+    api_groups: tuple[str, ...] = ()
+    resources: tuple[str, ...] = ()
+
+
+class Webhook(Value, frozen=True):
+    name: str = ""
+    client_config: WebhookTarget = WebhookTarget()
+    failure_policy: str = "Fail"
+    rules: tuple[WebhookRule, ...] = ()
+    namespace_selector: Selector = Selector()
+    object_selector: Selector = Selector()
+    match_conditions: tuple[Present, ...] = ()
+
+
+class WebhookConfiguration(Object):
+    webhooks: tuple[Webhook, ...] = ()
 
 
 class ConfigMap(Object):

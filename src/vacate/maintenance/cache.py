@@ -6,10 +6,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
 from vacate.admission.pools import Pool
+from vacate.api.keys import RULE
 from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.api.pool import POOLS, MaintenancePool
 from vacate.clock import utcnow
 from vacate.drain.config import DrainConfig
+from vacate.health.preemptions import Preemptions
+from vacate.health.watch import Damage
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES, PDBS, PODS
@@ -18,6 +21,7 @@ from vacate.kube.recorder import Recorder
 from vacate.maintenance.settings import Settings
 from vacate.planning.preflight import Blocker, preflight
 from vacate.tasks import Wakeup, task_group
+from vacate.waits import Wait
 
 
 @dataclass
@@ -41,13 +45,33 @@ class Cache:
     pdbs: Informer[PodDisruptionBudget]
     maintenances: Informer[Maintenance]
     pools: Informer[MaintenancePool]
+    preemptions: Preemptions
     receives_alerts: bool = False
     supplied: dict[str, tuple[Pool, ...]] = field(default_factory=dict)
+    damage: dict[str, tuple[Wait | None, Damage]] = field(default_factory=dict)  # by rule, with the halt for it
     admission_due: Wakeup = field(default_factory=Wakeup)
 
     def preflight(self, node: str, config: DrainConfig) -> Blocker | None:
         pods = self.pods.by(node_of, node)
         return preflight(pods, lambda namespace: self.pdbs.by(namespace_of, namespace), config, utcnow())
+
+    def report_damage(self, rule: str, halt: Wait | None = None, damage: Damage | None = None) -> None:
+        """What a rollout's watch on its finished nodes shows."""
+        others = {name: known for name, known in self.damage.items() if name != rule}
+        wanted = others | ({rule: (halt, damage)} if damage and damage != Damage() else {})
+        if wanted != self.damage:
+            self.damage = wanted
+            self.admission_due.set()
+
+    def damage_of(self, item: Maintenance) -> tuple[Wait | None, Damage]:
+        return self.damage.get(item.labels.get(RULE, ""), (None, Damage()))
+
+    def damage_wait(self, item: Maintenance) -> Wait | None:
+        """Why its rule's update may not reach its node."""
+        if not self.damage or any(step.attempt for step in item.status.steps):
+            return None
+        halt, damage = self.damage_of(item)
+        return halt or damage.workload_wait(self.pods.by(node_of, item.spec.node_name))
 
     def supply_pools(self, rule: str, pools: Sequence[Pool] | None) -> None:
         """Set the pools for a rule's requests that carry OWN_POOLS. With None, those requests wait."""
@@ -69,6 +93,8 @@ async def open_cache(client: Client, replica: Replica, settings: Settings, names
             pdbs = group.create_task(enter(Informer(client, PDBS)))
             maintenances = group.create_task(enter(Informer(client, MAINTENANCES)))
             pools = group.create_task(enter(Informer(client, POOLS)))
+        preemptions = Preemptions(pods.result())
+        stack.enter_context(pods.result().listen(preemptions.on_pod))
         yield Cache(
             client,
             replica,
@@ -80,4 +106,5 @@ async def open_cache(client: Client, replica: Replica, settings: Settings, names
             pdbs.result(),
             maintenances.result(),
             pools.result(),
+            preemptions,
         )

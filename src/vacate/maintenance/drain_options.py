@@ -14,8 +14,12 @@ _FIELDS = msgspec.structs.fields(DrainSpec)
 
 
 def digest(item: Maintenance) -> str:
-    """Of its drain. Defaults are left out, so a release that adds an option does not drain every held node again."""
+    """Of its drain. Defaults are left out, so a release that adds an option does not drain every held node again.
+
+    Stored Maintenances have `false` as the default of `surge` and `waitForVolumes`.
+    """
     drain = item.spec.drain
+    drain = msgspec.structs.replace(drain, surge=drain.surge or None, wait_for_volumes=drain.wait_for_volumes or None)
     given = {field.encode_name: value for field in _FIELDS if (value := getattr(drain, field.name)) != field.default}
     given |= {"again": again} if (again := item.annotations.get(DRAIN_AGAIN)) else {}
     return hashlib.sha256(msgspec.json.encode(given, order="sorted")).hexdigest()[:12]
@@ -36,14 +40,16 @@ def drain_config(
         pod_selector=drain.pod_selector,
         disable_eviction=drain.disable_eviction,
         skip_wait_for_delete_timeout=drain.skip_wait_for_delete_timeout_seconds,
-        surge=drain.surge,
+        surge=bool(drain.surge),
+        surge_by_default=drain.surge is None and deadline is None,
         wait_for_replacements=drain.wait_for_replacements,
         order="priority" if drain.order == "Priority" else "none",
         last=drain.last,
         wait_for=drain.wait_for,
         wait_for_jobs=drain.wait_for_jobs,
         skip=drain.skip,
-        wait_for_volumes=drain.wait_for_volumes,
+        wait_for_volumes=bool(drain.wait_for_volumes),
+        volumes_by_default=drain.wait_for_volumes is None and bool(spec.steps) and deadline is None,
         retry_denied=True,
         delete_after=None if drain.delete_after is None else parse_duration(drain.delete_after),
         keep_one_ready=drain.keep_one_ready and deadline is None,

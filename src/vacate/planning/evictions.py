@@ -8,11 +8,14 @@ from typing import NamedTuple
 from vacate.drain.config import DrainConfig
 from vacate.drain.filters import daemon_set_of, stays_if_it_returns, tier
 from vacate.drain.pdbs import needs_disruption, pdbs_of
+from vacate.drain.pod_decision import members_to_await
+from vacate.drain.webhooks import own_webhook_wait
 from vacate.drain.workloads import (
     TEMPLATE_HASH,
     WorkloadId,
     is_deployment,
     is_replaced,
+    is_stateful_set,
     services_of,
     surge_obstacle,
     workload_of,
@@ -26,6 +29,7 @@ from vacate.planning.node_sets import NodeSet
 from vacate.planning.quotas import Quotas, QuotaUsage
 from vacate.planning.scheduler import Replacement, Scheduler
 from vacate.planning.snapshot import Snapshot, controller_id
+from vacate.waits import Wait
 
 _UNTRIED = "would come from a changed template that has no Ready pod yet"
 
@@ -170,7 +174,8 @@ class Context:
         if (config.wait_for_replacements or config.keep_one_ready) and eviction.healthy and is_replaced(pod):
             eviction.awaited = config.wait_for_replacements
             eviction.keeps_one = config.keep_one_ready and not config.gone_by and not eviction.pdbs
-        eviction.may_surge = config.surge and eviction.healthy and is_deployment(eviction.workload)
+        if config.surges and eviction.healthy and is_deployment(eviction.workload):
+            eviction.may_surge = config.surges_under(eviction.pdbs)
 
     def _controller(self, pod: Pod) -> Workload | None:
         """A Deployment's ReplicaSet is known only for a pod that was created with its node's name."""
@@ -204,6 +209,23 @@ class Context:
             return controller.spec.template.spec.node_name == pod.spec.node_name
         kind = (owner := pod.controller) and WORKLOADS.get((owner.api_version, owner.kind))
         return not kind or kind.plural in self.snapshot.unreadable
+
+    def own_webhook_wait(self, pod: Pod) -> Wait | None:
+        if not self.snapshot.webhooks:
+            return None
+        # Kubernetes gives every namespace this label, which is the one that webhooks mostly go by.
+        labels = {"kubernetes.io/metadata.name": pod.namespace}
+        labels = next((item.labels for item in self.snapshot.namespaces if item.name == pod.namespace), labels)
+        return own_webhook_wait(pod, self.snapshot.webhooks, self._services[pod.namespace], labels)
+
+    def members_down(self, workload: WorkloadId) -> list[str]:
+        """Those of a StatefulSet with no PDB, if they keep its Ready members from going."""
+        controller = self.snapshot.workloads.get(workload)
+        if not (controller and is_stateful_set(workload)):
+            return []
+        down = [pod.name for pod in self._pods_of[workload] if not pod.healthy]
+        allowed = controller.spec.update_strategy.rolling_update.max_unavailable
+        return members_to_await(self.ready[workload] + len(down), down, (), allowed)
 
     def surge_obstacle(self, eviction: Eviction) -> str:
         snapshot, pod = self.snapshot, eviction.pod

@@ -1,16 +1,18 @@
 """Findings about workloads that would stop serving, and about the surges meant to prevent that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from vacate.drain.workloads import WorkloadId, is_deployment
 from vacate.planning.evictions import Context, Eviction
 from vacate.planning.report import Finding, Severity
 from vacate.planning.simulation import Outcome
 from vacate.planning.subjects import subject_of, workload_subject
-from vacate.text import counted
+from vacate.text import counted, name_some
 
 
-def outage_findings(context: Context, worst_case: Outcome, best_case: Outcome) -> Iterator[Finding]:
+def outage_findings(
+    context: Context, evictions: Sequence[Eviction], worst_case: Outcome, best_case: Outcome
+) -> Iterator[Finding]:
     config = context.config
     for eviction in worst_case.last_ready:
         message = f"{config.spell('wait_for_replacements')} keeps its last ready pod until another is Ready"
@@ -22,9 +24,22 @@ def outage_findings(context: Context, worst_case: Outcome, best_case: Outcome) -
         yield Finding("LastReplica", severity, subject_of(eviction.pod), message, fix, nodes)
     for workload, eviction in worst_case.outages.items():
         yield _last_replica(context, workload, eviction)
+        # A surge that fell back for lack of room has had its replacement admitted.
+        if eviction not in worst_case.fallen_back:
+            yield from _own_webhook(context, eviction)
+    for workload, eviction in {item.workload: item for item in evictions if item.workload and item.keeps_one}.items():
+        if down := context.members_down(workload):
+            message = f"it would lose its majority, as {name_some(down)} is not Ready, so the drain may not end"
+            fix, nodes = "Get that member Ready, or set a PDB", (eviction.pod.spec.node_name,)
+            yield Finding("MemberDown", "warning", workload_subject(workload), message, fix, nodes)
     for eviction, obstacle in worst_case.cannot_surge.items():
         message, fix = f"it cannot surge: {obstacle}", "Add a replica, or accept the interruption"
         yield Finding("CannotSurge", "warning", subject_of(eviction.pod), message, fix, (eviction.pod.spec.node_name,))
+
+
+def _own_webhook(context: Context, eviction: Eviction) -> Iterator[Finding]:
+    if wait := context.own_webhook_wait(pod := eviction.pod):
+        yield Finding("WebhookOutage", "blocker", subject_of(pod), wait.message, wait.fix, (pod.spec.node_name,))
 
 
 def _last_replica(context: Context, workload: WorkloadId, eviction: Eviction) -> Finding:
@@ -32,7 +47,7 @@ def _last_replica(context: Context, workload: WorkloadId, eviction: Eviction) ->
     fixes = []
     if ready > 1 and not eviction.pdbs and not config.wait_for_replacements:
         fixes.append(f"use {config.spell('wait_for_replacements')} to move one pod at a time")
-    if is_deployment(workload) and not config.surge:
+    if is_deployment(workload) and not config.surges:
         fixes.append(f"use {config.spell('surge')} to start a replacement first")
     fixes.append("add a replica on another node" if ready == 1 else "set a PDB that keeps one pod")
     fix = ", or ".join(fixes)

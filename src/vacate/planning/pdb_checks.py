@@ -98,7 +98,7 @@ def _why(
         return Wait(Code.BudgetExhausted, message, "Start those pods elsewhere first, or relax the PDB")
     unhealthy = [pod for pod in context.covered[pdb.key] if not (pod.healthy or pod.finished)]
     wait = pdbs.explain(pdb, unhealthy, config.spell)
-    if wait.code == Code.BudgetNeverAllows and context.config.surge and not pdbs.sync_failure(pdb):
+    if wait.code == Code.BudgetNeverAllows and config.surges_under([pdb]) and not pdbs.sync_failure(pdb):
         wait = Wait(
             wait.code, f"{wait.message}, and {config.spell('surge')} does not help", "Relax the PDB, or add a replica"
         )

@@ -36,6 +36,8 @@ _UNCHECKED = {
     "persistentvolumes": "the node affinity of volumes was not checked",
     "csinodes": "attach limits were not checked",
     "namespaces": "affinity with a namespace selector was not checked",
+    "mutatingwebhookconfigurations": "a webhook that would refuse its own pod's replacement would go unnoticed",
+    "validatingwebhookconfigurations": "a webhook that would refuse its own pod's replacement would go unnoticed",
 }
 _NO_TEMPLATE = "a replacement is taken to be like the pod, and to come back to a node that it named"
 
@@ -140,7 +142,7 @@ class Drain:
             yield from node_findings(context.nodes[name], classified, self._config, context.snapshot.now)
         yield from pdb_findings(context, evictions, worst_case, best_case)
         yield from ReplacementChecks(context, self._names, evictions, worst_case, best_case).findings()
-        yield from outage_findings(context, worst_case, best_case)
+        yield from outage_findings(context, evictions, worst_case, best_case)
 
     def stuck(self) -> list[Pod]:
         """The pods that, at worst, keep their nodes from being drained while all of these are cordoned."""

@@ -62,7 +62,7 @@ def _surge_helps(pod: Pod, pdb: PodDisruptionBudget, config: DrainConfig) -> boo
     """Whether one more replica would satisfy the PDB. Only the drain reads the Deployment, which may rule it out."""
     status = pdb.status
     return (
-        (config.surge or SURGED in pod.labels)
+        (config.surges_under([pdb]) or SURGED in pod.labels)
         and is_deployment(workload_of(pod))
         and not pdbs.sync_failure(pdb)
         and 0 < status.desired_healthy <= max(status.expected_pods, status.current_healthy)

@@ -20,6 +20,7 @@ CODES = (
     "LocalData",
     "LocalStorage",
     "LongGracePeriod",
+    "MemberDown",
     "NoNodes",
     "NoRoom",
     "NodeUnreachable",
@@ -35,6 +36,7 @@ CODES = (
     "RunningJob",
     "ToleratesCordon",
     "UnmanagedPod",
+    "WebhookOutage",
 )
 
 

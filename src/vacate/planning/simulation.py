@@ -41,6 +41,7 @@ class Outcome:
     needed: set[Eviction]  # the drain depends on their replacements
     surged: set[Eviction] = field(default_factory=set)
     cannot_surge: dict[Eviction, str] = field(default_factory=dict)
+    fallen_back: set[Eviction] = field(default_factory=set)  # those of them whose replacement exists, without a node
     left: list[Eviction] = field(default_factory=list)  # never evicted, for whatever reason
     blocked: list[Eviction] = field(default_factory=list)  # refused for good by their PDB
     last_ready: set[Eviction] = field(default_factory=set)  # kept by `wait_for_replacements` until a sibling is Ready
@@ -186,6 +187,8 @@ class _Simulation:
             for _, group in groups:
                 waiting = self._rounds([*waiting, *group])
         while waiting := self._rounds(waiting):
+            if self._fall_back(waiting):
+                continue
             if self._keeping_one and any(item.keeps_one for item in waiting):
                 self._keeping_one = False  # that wait has a time limit
                 continue
@@ -197,6 +200,27 @@ class _Simulation:
                 self._leave(eviction)
             waiting = [item for item in waiting if item not in self._gone]
         self._keeping_one = True
+
+    def _fall_back(self, waiting: Iterable[Eviction]) -> bool:
+        """Give up one surge that nobody asked for. The room that its pod frees may serve the others."""
+        outcome = self._outcome
+        for eviction in () if self._context.config.surge else waiting:
+            is_stalled = eviction in outcome.surged and eviction not in self._replaced
+            if is_stalled and not any(pdb.status.desired_healthy for pdb in eviction.pdbs):
+                if eviction in self._created:
+                    outcome.cannot_surge[eviction] = "no other node can take its replacement"
+                    outcome.fallen_back.add(eviction)
+                else:
+                    cause = self._not_created.get(eviction)
+                    outcome.cannot_surge[eviction] = f"its replacement is refused{f': {cause.detail}' if cause else ''}"
+                self._end_surge(eviction)
+                return True
+        return False
+
+    def _end_surge(self, eviction: Eviction) -> None:
+        self._outcome.surged.remove(eviction)
+        self._pending.remove(eviction)
+        del self._turn[eviction.workload]
 
     def _rounds(self, waiting: list[Eviction]) -> list[Eviction]:
         """Return the pods that are left when nothing moves any more."""
@@ -228,9 +252,7 @@ class _Simulation:
             if step is PodStep.AwaitReplacement:
                 return False
             # A sibling's replacement has become Ready, so the drain stops waiting for this pod's own.
-            outcome.surged.remove(eviction)
-            self._pending.remove(eviction)
-            del self._turn[workload]
+            self._end_surge(eviction)
         if step is PodStep.AwaitSibling:
             outcome.last_ready.add(eviction)
         if step not in _LEAVES or (eviction.needs_disruption and self._surplus[eviction.pdb] <= 0):

@@ -7,6 +7,7 @@ from datetime import datetime
 from vacate.clock import utcnow
 from vacate.drain.config import DrainConfig
 from vacate.drain.filters import daemon_set_of
+from vacate.drain.webhooks import webhooks_on_pods
 from vacate.drain.workloads import WorkloadId, is_deployment, workload_of
 from vacate.errors import MissingPermissionError
 from vacate.kube import kinds
@@ -23,6 +24,8 @@ from vacate.kube.objects import (
     Quota,
     Service,
     VolumeClaim,
+    Webhook,
+    WebhookConfiguration,
     Workload,
 )
 from vacate.kube.selectors import Selector
@@ -46,6 +49,7 @@ class Snapshot:
     csi_nodes: Sequence[CsiNode] = ()
     namespaces: Sequence[Object] = ()
     services: Sequence[Service] = ()
+    webhooks: Sequence[Webhook] = ()  # those on pods that a pod to be planned may serve
     quotas: Sequence[Quota] = ()
     limit_ranges: Sequence[LimitRange] = ()
     missing_service_accounts: Collection[str] = ()
@@ -66,15 +70,18 @@ async def take_snapshot(client: Client, targets: Collection[str] | None, config:
         nodes = group.create_task(client.list(kinds.NODES))
         pods = group.create_task(client.list(kinds.PODS))
         pdbs = group.create_task(reader.pdbs())
+        configurations = group.create_task(reader.webhooks())
     active = [pod for pod in pods.result() if not pod.finished]
     planned = [pod for pod in active if targets is None or pod.spec.node_name in targets]
     moving = [pod for pod in planned if pod.controller and not daemon_set_of(pod)]
-    surging = {pod.namespace for pod in moving if config.surge and is_deployment(workload_of(pod))}
+    surging = {pod.namespace for pod in moving if config.surges and is_deployment(workload_of(pod))}
+    webhooks = webhooks_on_pods(configurations.result(), {pod.namespace for pod in moving})
+    serving = {service.namespace for webhook in webhooks if (service := webhook.client_config.service)}
     async with task_group() as group:
         workloads = group.create_task(reader.workloads(_deciding_workloads(planned, config)))
         storage = group.create_task(reader.storage(planned, active))
-        namespaces = group.create_task(reader.namespaces(active))
-        services = group.create_task(reader.within(kinds.SERVICES, surging))
+        namespaces = group.create_task(reader.namespaces(active, needed=bool(webhooks)))
+        services = group.create_task(reader.within(kinds.SERVICES, surging | serving))
         quotas = group.create_task(reader.within(kinds.QUOTAS, {pod.namespace for pod in moving}))
     specs = [(pod.namespace, pod.spec) for pod in moving]
     specs += ((key.namespace, item.spec.template.spec) for key, item in workloads.result().items())
@@ -101,6 +108,7 @@ async def take_snapshot(client: Client, targets: Collection[str] | None, config:
         csi_nodes=csi_nodes,
         namespaces=namespaces.result(),
         services=services.result(),
+        webhooks=webhooks,
         quotas=quotas.result(),
         limit_ranges=limit_ranges.result(),
         missing_service_accounts=no_accounts.result(),
@@ -119,7 +127,7 @@ def _deciding_workloads(pods: Iterable[Pod], config: DrainConfig) -> set[Workloa
         of_deployment = is_deployment(workload := workload_of(pod))
         if pod.metadata.created_bound or not of_deployment:
             wanted.add(controller_id(pod))
-        if (config.surge or config.wait_for_replacements) and of_deployment:
+        if (config.surges or config.wait_for_replacements) and of_deployment:
             wanted.add(workload)
     return {workload for workload in wanted if workload}
 
@@ -141,10 +149,14 @@ class _Reader:
     async def pdbs(self) -> list[PodDisruptionBudget]:
         return await self._optional(kinds.PDBS, self._client.list(kinds.PDBS))
 
-    async def namespaces(self, pods: Iterable[Pod]) -> list[Object]:
+    async def webhooks(self) -> list[WebhookConfiguration]:
+        lists = await gather(self._optional(kind, self._client.list(kind)) for kind in kinds.WEBHOOKS)
+        return [item for items in lists for item in items]
+
+    async def namespaces(self, pods: Iterable[Pod], *, needed: bool) -> list[Object]:
         affinities = (scheduling.affinity for scheduling in {pod.spec.scheduling for pod in pods})
         terms = (term for item in affinities for term in item.pod_affinity.required + item.pod_anti_affinity.required)
-        if all(term.namespace_selector in (None, Selector()) for term in terms):
+        if not needed and all(term.namespace_selector in (None, Selector()) for term in terms):
             return []
         return await self._optional(kinds.NAMESPACES, self._client.list(kinds.NAMESPACES))
 

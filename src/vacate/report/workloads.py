@@ -7,11 +7,10 @@ from itertools import pairwise
 
 from vacate.clock import utcnow
 from vacate.drain.workloads import is_replaced, workload_of
+from vacate.health.preemptions import Preemptions
 from vacate.kube.informer import Informer
 from vacate.kube.objects import Pod, node_of
 from vacate.report.figures import Outage, Sample, WorkloadReport
-
-_STARTING = ("", "ContainerCreating", "PodInitializing")
 
 
 def object_of(pod: Pod) -> str:
@@ -37,14 +36,16 @@ class ReadyCounts:
         self._pods, self._nodes = pods, nodes
         self._replicas: dict[str, int] = {}
         self._series: dict[str, _Series] = {}
-        self._begun = False
+        self._begun_at: datetime | None = None
+        self._preemptions = Preemptions(pods)
 
     def begin(self) -> None:
         for name in {object_of(pod) for pod in self._pods.values()} - {""}:
             self._count(name)
-        self._begun = True
+        self._begun_at = utcnow().replace(microsecond=0)
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        self._preemptions.on_pod(old, new)
         if old and (name := object_of(old)):
             leaves = not old.terminating and (new is None or new.terminating)
             lost = leaves or (old.healthy and not (new and new.healthy))
@@ -70,12 +71,22 @@ class ReadyCounts:
             series.pods_before = len(live)
         ready, wanted = sum(pod.ready for pod in live), self._replicas.get(name, series.pods_before)
         last = series.samples[-1] if series.samples else None
-        if last is None and self._begun and not (ready or series.affected):
+        if last is None and self._begun_at and not (ready or series.affected):
             return  # a new workload is not down while its first pod starts
         if last is None or (last.ready, last.wanted) != (ready, wanted):
             series.samples.append(Sample(time=(now := utcnow()), ready=ready, wanted=wanted))
             if last and last.ready and not ready:
                 series.last_ready_on[now] = node
+
+    def _note_victims(self) -> None:
+        """A workload whose pod a replacement has preempted is affected too."""
+
+        def is_replacement(pod: Pod) -> bool:
+            series, created = self._series.get(object_of(pod)), pod.metadata.creation_timestamp
+            return bool(series and series.affected and created and self._begun_at and created >= self._begun_at)
+
+        for victim in self._preemptions.victims_of(is_replacement):
+            self._series[object_of(victim.pod)].affected = True
 
     def starting(self, *, unschedulable_too: bool) -> list[str]:
         """The affected workloads that have yet to regain a pod, and may do so without anyone's help."""
@@ -83,8 +94,9 @@ class ReadyCounts:
         def may_start(pod: Pod) -> bool:
             if pod.unschedulable:
                 return unschedulable_too
-            return not pod.ready and pod.status.waiting.partition(":")[0] in _STARTING
+            return not (pod.ready or pod.cannot_start)
 
+        self._note_victims()
         names = []
         for name, series in self._series.items():
             if series.affected and not name.startswith("pod/"):
@@ -94,6 +106,7 @@ class ReadyCounts:
         return names
 
     def reports(self, end: datetime) -> tuple[WorkloadReport, ...]:
+        self._note_victims()
         reports = (
             measure(name, series.samples, end, series.last_ready_on, self._live(name))
             for name, series in self._series.items()

@@ -18,6 +18,7 @@ from vacate.kube.objects import Node
 from vacate.kube.replies import is_refusal
 from vacate.nodes.lock import working_on
 from vacate.nodes.rules import is_quorum_member
+from vacate.roll.canaries import Canaries
 from vacate.roll.evictions import EvictionIndex
 from vacate.roll.fleet import Fleet
 from vacate.roll.gate import RollGate
@@ -49,7 +50,8 @@ class RollAdmitter:
 
     def __init__(self, fleet: Fleet, shared: Shared, evictions: EvictionIndex, active: Collection[str]) -> None:
         self._fleet, self.shared, self._evictions, self._active = fleet, shared, evictions, active
-        self.queue = RollQueue(fleet, shared, active)
+        self.canaries = Canaries(fleet, evictions.pods, shared.changed.set)
+        self.queue = RollQueue(fleet, shared, self.canaries, active)
         self.gate = RollGate(fleet.options.gate or (), shared.changed.set)
         self._asked = ""  # the node for which a request is in the leader's queue
         self._refusal = ""  # why the API server took no such request
@@ -69,7 +71,9 @@ class RollAdmitter:
             states[name] = replace(state, held=state.held - passing, cordoned=state.cordoned - passing, zones=set())
         evictions = {request.node: self._evictions.on(request.node) for request in requests}
         allowed = self._evictions.allowed()
-        result = forecast(requests, states, queue.limit, evictions, allowed, serial, canaries=queue.canaries_due())
+        result = forecast(
+            requests, states, queue.limit, evictions, allowed, serial, canaries=self.canaries.workers_due()
+        )
         # What closes a pool whatever its nodes do.
         empty = {name: PoolState(pool=state.pool, size=state.size) for name, state in states.items()}
         waits = (

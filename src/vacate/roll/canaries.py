@@ -1,34 +1,87 @@
-"""A roll's canaries. The control plane and the workers each have their own, and a NotReady node is never one."""
+"""How far a roll may go, by its canaries and by the watch on its finished nodes."""
 
-from vacate.admission.halts import Standing, State, stage_of
+from collections.abc import Callable, Iterator
+
+from vacate.admission.halts import Stage, Standing, State, stage_of
 from vacate.clock import utcnow
-from vacate.nodes.rules import is_quorum_member, why_unhealthy
+from vacate.health.back import Before
+from vacate.health.watch import Damage, FinishedNodes
+from vacate.kube.informer import Informer
+from vacate.kube.objects import Node, Pod, node_of
+from vacate.nodes.rules import is_quorum_member, why_being_removed
 from vacate.roll.fleet import Fleet
-from vacate.waits import Wait
+from vacate.roll.state import before_of
+from vacate.waits import Code, Wait
 
 
-def peers(fleet: Fleet, *, control_plane: bool) -> list[str]:
-    return [name for name in fleet.states if is_quorum_member(fleet.initial[name]) == control_plane]
+class Canaries:
+    def __init__(self, fleet: Fleet, pods: Informer[Pod], on_change: Callable[[], None]) -> None:
+        self._fleet, self._pods, self._options = fleet, pods, fleet.options
+        timeout = fleet.options.ready_timeout
+        self.watch = FinishedNodes(fleet.nodes, pods, self._before_of, self._is_untouched, timeout, on_change)
+        self._on_change, self._soaking = on_change, frozenset[str]()
+        self.damage = Damage()
+        self.halt: Wait | None = None  # for that damage
 
+    def _before_of(self, name: str) -> Before | None:
+        state = self._fleet.states.get(name)
+        return before_of(state, self._options) if state and state.is_done else None
 
-def standings(fleet: Fleet, begun: set[str], *, control_plane: bool) -> dict[str, Standing]:
-    found = {}
-    for name in peers(fleet, control_plane=control_plane):
-        state, node = fleet.states[name], fleet.nodes.get(name)
-        # A canary that has gone proves nothing. If it was to soak, the update may be what killed it.
-        if state.was_not_ready or (node is None and not fleet.options.soak):
-            continue
-        if state.is_done:
-            found[name] = Standing(
-                "Done", finished_at=state.finished, unhealthy=why_unhealthy(node) if node else "gone"
-            )
-        else:
-            kind: State = "Started" if name in begun else "Todo"
-            found[name] = Standing(kind)
-    return found
+    def _is_untouched(self, name: str) -> bool:
+        state = self._fleet.states.get(name)
+        return state is not None and state.phase in ("todo", "draining")
 
+    def node_changed(self, old: Node | None, new: Node | None) -> None:
+        """The update may be what killed a canary that vanishes in its soak, unless it was being removed while Ready."""
+        if old and not new and old.name in self._soaking and not (old.ready and why_being_removed(old)):
+            self._fleet.lose(old.name)
+            self._on_change()
 
-def canary_wait(fleet: Fleet, nodes: dict[str, Standing]) -> Wait | None:
-    """Why no further one of these nodes may start."""
-    stage = stage_of(nodes, utcnow(), canary=fleet.options.canary, soak=fleet.options.soak)
-    return None if stage.first else stage.wait
+    def refresh(self) -> None:
+        if not self._options.canary:
+            return
+        for name, state in self._fleet.states.items():
+            self.watch.set_node(name, state.workloads, is_finished=state.is_done)
+        self.damage = self.watch.damage()
+        wait = self.stage(set()).wait if self.damage.nodes else None
+        self.halt = wait if wait and wait.code in (Code.Halted, Code.Unproved) else None
+
+    def damage_wait(self, name: str) -> Wait | None:
+        """Why the update may not reach this node."""
+        return self.halt or self.damage.workload_wait(self._pods.by(node_of, name) if self.damage.workloads else ())
+
+    def finished_peers(self, node: Node) -> Iterator[str]:
+        """With those that are back, and wait for their pods."""
+        back = (name for name, state in self._fleet.states.items() if state.is_done or state.phase == "recovering")
+        return (name for name in back if self.is_member(name) == is_quorum_member(node))
+
+    def is_member(self, name: str) -> bool:
+        return is_quorum_member(self._fleet.initial[name])
+
+    def stage(self, begun: set[str]) -> Stage:
+        options = self._options
+        stage = stage_of(
+            self._standings(begun),
+            utcnow(),
+            canary=options.canary,
+            soak=options.soak,
+            damaged=self.damage.nodes,
+            control_plane_first=True,
+        )
+        self._soaking = stage.soaking
+        return stage
+
+    def workers_due(self) -> int:
+        """Control-plane nodes go one at a time anyway."""
+        done = sum(node.state == "Done" and not node.control_plane for node in self._standings(set()).values())
+        return max(0, self._options.canary - done)
+
+    def _standings(self, begun: set[str]) -> dict[str, Standing]:
+        """A NotReady node is never a canary."""
+        fleet, found = self._fleet, {}
+        for name, state in fleet.states.items():
+            kind: State = "Done" if state.is_done else "Started" if name in begun else "Todo"
+            is_down = kind == "Todo" and not ((node := fleet.nodes.get(name)) and node.ready)
+            if not (is_down or (state.was_not_ready and kind != "Todo")):
+                found[name] = Standing(kind, finished_at=state.finished, control_plane=self.is_member(name))
+        return found

@@ -1,6 +1,7 @@
 """Runs the user's command, or a program's callback, for one node."""
 
 import asyncio
+import getopt
 import os
 import shutil
 from collections import deque
@@ -19,10 +20,22 @@ from vacate.roll.options import Action
 from vacate.text import name_some
 from vacate.waits import Code, Wait
 
+_SSH_OPTIONS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
+
 
 def command_for(command: Sequence[str], node: Node) -> list[str]:
     values = placeholders(node)
     return [fill(word, values) for word in command]
+
+
+def is_session_on(command: Sequence[str], node: Node) -> bool:
+    """Whether it is ssh with the node as its destination, and so cannot outlive the node's reboot."""
+    program, *words = command_for(command, node)
+    with suppress(getopt.GetoptError, IndexError):
+        host = getopt.getopt(words, _SSH_OPTIONS)[1][0].rpartition("@")[2]
+        is_node = host in (node.name, placeholders(node)["address"]) or host.startswith(f"{node.name}.")
+        return os.path.basename(program) == "ssh" and is_node
+    return False
 
 
 def check_command(command: Sequence[str], nodes: Sequence[Node]) -> None:

@@ -87,7 +87,7 @@ class Fleet:
 
     @property
     def missing(self) -> set[str]:
-        """The nodes that vanished under an earlier run's command, and have not come back."""
+        """The nodes that vanished under an earlier run's command or in their soak, and have not come back."""
         return {name for name in self._earlier_missing if name not in self.states and self._is_missing(name)}
 
     def report(self, kind: RollEventType, node: str = "", code: str = "", message: str = "") -> None:
@@ -113,6 +113,11 @@ class Fleet:
         if self.states.pop(name).command_started:
             self._earlier_missing.add(name)
         self.report("dropped", name, message="it was deleted before its command ran")
+
+    def lose(self, name: str) -> None:
+        """A finished node has vanished, and the update may be to blame."""
+        if self.states.pop(name, None):
+            self._earlier_missing.add(name)
 
     def is_ours(self, node: Node) -> bool:
         state = state_of(node)
@@ -155,8 +160,7 @@ class Fleet:
     async def replace(self, old: str, new: Node) -> None:
         """The new node takes the old one's place, as finished."""
         before = self.states.get(old, self._fresh)
-        kept = {key: getattr(before, key) for key in ("cordoned", "drained", "ran", "pods_moved", "was_not_ready")}
-        state = replace(self._fresh, phase="done", finished=utcnow(), **kept)
+        state = replace(before, phase="done", finished=utcnow(), failed=False, moved=(), missing=())
         await self._change(new.name, lambda node: with_state(node, state))
         self.states.pop(old, None)
         self._earlier_missing.discard(old)

@@ -19,10 +19,12 @@ from vacate.drain.operations import clean_up, drain_node
 from vacate.drain.progress import OnProgress
 from vacate.durations import format_duration
 from vacate.errors import NotFoundError, VacateError
-from vacate.health.back import Before, ready_daemon_sets, wait_until_back
+from vacate.health.back import has_rebooted, ready_daemon_sets, wait_until_back
 from vacate.health.comparison import baseline_of
+from vacate.health.preemptions import Preemptions
 from vacate.health.proof import proof_wait
 from vacate.health.recovery import pods_to_move, wait_until_recovered
+from vacate.health.watch import workloads_before
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node, Pod, node_of
@@ -31,12 +33,11 @@ from vacate.nodes.lock import NodeLock, working_on
 from vacate.nodes.record import hold_patch, is_held_by, release_patch
 from vacate.nodes.rules import is_quorum_member
 from vacate.roll.admitter import RollAdmitter
-from vacate.roll.canaries import peers
-from vacate.roll.command import run_action, run_command, verify
+from vacate.roll.command import is_session_on, run_action, run_command, verify
 from vacate.roll.events import RollError, RollEventType
 from vacate.roll.fleet import Fleet
-from vacate.roll.state import command_digest, needs_command, state_of, with_taint
-from vacate.tasks import task_group, until
+from vacate.roll.state import before_of, command_digest, needs_command, state_of, with_taint
+from vacate.tasks import Wakeup, stop, task_group, until
 from vacate.waits import Code, Wait
 
 _LAG_SECONDS = 3.0
@@ -57,12 +58,14 @@ class NodeRoll:
         fleet: Fleet,
         admitter: RollAdmitter,
         pods: Informer[Pod],
+        preemptions: Preemptions,
         lock: NodeLock,
         drain: DrainConfig,
         on_progress: OnProgress | None,
     ) -> None:
         self._engine, self._fleet, self._pods, self._lock, self._name = engine, fleet, pods, lock, lock.node
         self._admitter, self._roll, self._drain, self._on_progress = admitter, fleet.options, drain, on_progress
+        self._preemptions = preemptions
         self._report = Reporter(self._name, fleet.on_event)
         self._waiting_for = ""
         self._pods_moved = fleet.states[self._name].pods_moved or 0
@@ -133,6 +136,7 @@ class NodeRoll:
         phase = state.phase if (state := fleet.states[name]).command_started else "draining"
         turn: dict[str, object] = {"cordoned": utcnow(), "drained": None, "ran": None}
         turn["was_not_ready"] = state.was_not_ready if state.is_begun else not before.ready
+        turn["workloads"] = workloads_before(self._pods.by(node_of, name), state.workloads)
         moved = state.moved or (pods_to_move(self._pods, name, self._drain) if self._roll.wait_for_recovery else ())
         node = await fleet.advance(name, partial(hold_patch, holder=fleet.holder), phase=phase, moved=moved, **turn)
         self._report("cordoned", code="Already" if before.cordoned else "")
@@ -156,8 +160,10 @@ class NodeRoll:
             async with task_group() as group:
                 stopping = group.create_task(self._admitter.shared.confirm_stop())
                 check = await check_drained(fleet.client, name, fleet.holder, self._drain)
-            if stop := stopping.result():
-                raise TurnedBackError(stop)
+            if emergency := stopping.result():
+                raise TurnedBackError(emergency)
+            if self._admitter.canaries.damage_wait(name) and not state.command_started:
+                raise TurnedBackError
             if check.node is None or check.node.uid != node.uid:
                 raise NotFoundError(f"node {name} was deleted", code=404)
             if check.drained:
@@ -168,17 +174,17 @@ class NodeRoll:
         raise RollError(f"its command was not run: {check.message}")
 
     async def _wait_for_proof(self, node: Node) -> None:
-        fleet, drained_at = self._fleet, utcnow()
+        fleet, canaries, drained_at = self._fleet, self._admitter.canaries, utcnow()
         # A node that has had the command risks nothing more by a retry.
         if not self._roll.canary or fleet.states[self._name].command_started:
             return
 
         def is_proved() -> bool:
-            finished = {
-                name for name in peers(fleet, control_plane=is_quorum_member(node)) if fleet.states[name].is_done
-            }
-            moved = (item for state in fleet.states.values() if state.phase == "draining" for item in state.moved)
-            if wait := proof_wait(self._pods, finished, moved, drained_at, self._drain):
+            moved = [item for state in fleet.states.values() for item in state.moved]
+            wait = proof_wait(
+                self._pods, canaries.finished_peers(node), moved, canaries.damage, drained_at, self._drain
+            )
+            if wait := canaries.damage_wait(self._name) or wait:
                 self._on_wait(wait)
             return not wait
 
@@ -224,7 +230,7 @@ class NodeRoll:
         if roll.action:
             await run_action(roll.action, node, roll.command_timeout)
         else:
-            self._exit, may_reboot = await run_command(roll.command, node, roll.command_timeout, on_line)
+            self._exit, may_reboot = await self._run_command(node, on_line)
             if self._exit and not (roll.expect_reboot and may_reboot):
                 raise RollError(self._exit)
         ran = utcnow()
@@ -233,18 +239,44 @@ class NodeRoll:
                 await self._retrying(lambda: fleet.advance(name, phase="returning", failed=False, ran=ran))
         fleet.states[name] = replace(fleet.states[name], phase="returning", failed=False, ran=ran)
 
+    async def _run_command(self, node: Node, on_line: Callable[[str], None]) -> tuple[str, bool]:
+        """An ssh session can hang when its host reboots. Another command may have more to do after the reboot."""
+        fleet, roll, output = self._fleet, self._roll, Wakeup()
+
+        def has_returned() -> bool:
+            return bool((now := fleet.nodes.get(node.name)) and now.ready and has_rebooted(now, node.boot_id))
+
+        def on_output(line: str) -> None:
+            output.set()
+            on_line(line)
+
+        async def hangs() -> str:
+            await until(has_returned, fleet.nodes)
+            if is_session_on(roll.command, node):
+                return "its ssh session outlived the reboot"
+            await asyncio.sleep(_LAG_SECONDS)
+            self._on_wait(Wait(Code.CommandRunning, "it has rebooted, but its command has not ended"))
+            with suppress(TimeoutError):
+                while True:
+                    async with asyncio.timeout(None if roll.command_timeout else roll.ready_timeout or None):
+                        await output.wait()
+            return f"its command was silent for {format_duration(roll.ready_timeout)} after the reboot"
+
+        running = asyncio.create_task(run_command(roll.command, node, roll.command_timeout, on_output))
+        hanging = [asyncio.create_task(hangs())] if roll.expect_reboot else []
+        try:
+            await asyncio.wait([running, *hanging], return_when=asyncio.FIRST_COMPLETED)
+            if running.done():
+                return running.result()
+            self._report("warning", code="CommandStopped", message=f"node {node.name}: {hanging[0].result()}")
+            return "", True
+        finally:
+            await stop(running, *hanging)
+
     async def _return(self) -> Node:
         """Return the node, or its replacement, once it is back."""
         fleet, name, roll = self._fleet, self._name, self._roll
-        state = fleet.states[name]
-        before = Before(
-            boot_id=state.boot_id,
-            expect_reboot=bool(roll.expect_reboot),
-            daemon_sets=state.daemon_sets,
-            baseline=state.baseline,
-            expect_changes=roll.expect_changes,
-            expect_replacement=bool(roll.expect_replacement),
-        )
+        before = before_of(fleet.states[name], roll)
         on_wait = partial(self._on_wait, kind="returning")
 
         def on_warning(reason: Wait) -> None:
@@ -267,15 +299,17 @@ class NodeRoll:
 
     async def _finish(self, node: Node) -> None:
         fleet, name = self._fleet, self._name
+        moved = self._preemptions.added_to(fleet.states[name].moved)
         if self._roll.expect_replacement:
+            fleet.states[name] = replace(fleet.states[name], moved=moved)
             await self._recover()
             await self._retrying(lambda: fleet.replace(name, node))
         else:
             if not fleet.is_gone(name) and not is_held_by(node, fleet.holder):
                 message = f"node {name} was uncordoned by someone else before it was back"
                 self._report("warning", code="Uncordoned", message=message)
-            ended = {"phase": "recovering"} if fleet.states[name].moved else {"phase": "done", "finished": utcnow()}
-            await self._retrying(lambda: self._release(failed=False, daemon_sets=(), baseline=None, **ended))
+            ended = {"phase": "recovering"} if moved else {"phase": "done", "finished": utcnow()}
+            await self._retrying(lambda: self._release(failed=False, moved=moved, **ended))
         # Kubernetes lifts its own taints a moment later. Until then the next node's pods could not come here.
         await until(lambda: _takes_pods(fleet.nodes.get(node.name)), fleet.nodes, within=_LAG_SECONDS)
         await self._end(f"replaced by {node.name}" if self._roll.expect_replacement else "")
@@ -296,6 +330,7 @@ class NodeRoll:
                 state.moved if self._roll.wait_for_recovery else (),
                 state.drained or utcnow(),
                 lambda: bool((node := fleet.nodes.get(self._name)) and node.cordoned),
+                lambda workload: self._admitter.canaries.damage.excuses(workload),
                 partial(self._on_wait, kind="returning"),
             )
 

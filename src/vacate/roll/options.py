@@ -66,6 +66,12 @@ class RollOptions(msgspec.Struct, frozen=True, kw_only=True):
         """With what a roll does unasked, since it loses no data. An explicit `retry_denied` has no time limit."""
         if "ignore_daemonsets" not in turned_off:
             drain = replace(drain, ignore_daemonsets=True)
+        drain = replace(
+            drain,
+            surge_by_default="surge" not in turned_off,
+            volumes_by_default="wait_for_volumes" not in turned_off,
+            ready_timeout=self.ready_timeout,
+        )
         if "retry_denied" not in turned_off and not drain.retry_denied:
             drain = replace(drain, retry_denied=True, retry_denied_for=self.ready_timeout)
         return drain

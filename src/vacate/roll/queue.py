@@ -16,7 +16,7 @@ from vacate.kube.objects import Node
 from vacate.nodes.probe import has_probe
 from vacate.nodes.record import holders, own_labels
 from vacate.nodes.rules import is_quorum_member
-from vacate.roll.canaries import canary_wait, standings
+from vacate.roll.canaries import Canaries
 from vacate.roll.fleet import Fleet
 from vacate.roll.shared import Shared
 from vacate.text import name_some
@@ -31,10 +31,15 @@ def _is_admitted(item: Maintenance) -> bool:
     return item.status.admitted_at is not None
 
 
+def _is_vague(wait: Wait | None) -> bool:
+    return wait is None or wait.code is Code.Canary
+
+
 class RollQueue:
     """`active` has the nodes whose turn is in progress."""
 
-    def __init__(self, fleet: Fleet, shared: Shared, active: Collection[str]) -> None:
+    def __init__(self, fleet: Fleet, shared: Shared, canaries: Canaries, active: Collection[str]) -> None:
+        self.canaries = canaries
         self._fleet, self._shared, self._active, options = fleet, shared, active, fleet.options
         self.limit = options.limit(len(fleet.states))
         self._pool = Pool(
@@ -43,7 +48,7 @@ class RollQueue:
         self.index = PoolIndex((), {}, ())
         self._last_zone: str | None = None
         self._probes: dict[str, float] = {}  # when each was first seen
-        self.serial: Collection[str] = ()  # the nodes whose drains, by the plan, could wait for each other
+        self.serial: Collection[str] = ()  # the nodes whose drains could wait for each other
 
     def update_pools(self) -> None:
         """Call before each decision."""
@@ -51,8 +56,10 @@ class RollQueue:
         own = {ROLL_POOL: (replace(self._pool, members=frozenset(fleet.states)),)}
         if self.index.supplied != own or self.index.declared != {pool.name: pool for pool in declared}:
             self.index = PoolIndex(declared, own, fleet.nodes.values())
+        self.index.damaged = self.canaries.damage.nodes
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
+        self.canaries.node_changed(old, new)
         if self.index.node_changed(old, new):
             self._shared.changed.set()
 
@@ -75,30 +82,33 @@ class RollQueue:
             return requests
         wait = Wait(Code.ControlPlaneFirst, f"the control plane goes before the workers: {name_some(first)}")
         return [
-            replace(request, blocked=request.blocked or wait) if follows_control_plane(request) else request
+            replace(request, blocked=wait) if follows_control_plane(request) and _is_vague(request.blocked) else request
             for request in requests
         ]
-
-    def _standings(self, *, control_plane: bool) -> dict[str, Standing]:
-        return standings(self._fleet, set(filter(self.holds, self._fleet.unfinished)), control_plane=control_plane)
 
     def _behind_canaries(self, requests: list[Request]) -> list[Request]:
-        fleet = self._fleet
-        if any(state.failed for state in fleet.states.values()):
+        fleet, canaries = self._fleet, self.canaries
+        if not fleet.options.canary or self._halts():
             return requests  # they are halted, which says more
-        waits = {kind: canary_wait(fleet, self._standings(control_plane=kind)) for kind in (True, False)}
-        return [
-            replace(request, blocked=request.blocked or wait)
-            if (wait := waits[is_quorum_member(fleet.initial[request.node])])
-            and request.state not in ("held", "notReady")
-            else request
-            for request in requests
-        ]
+        stage = canaries.stage(set(filter(self.holds, fleet.unfinished)))
+        # The roll chooses its canaries by its own order.
+        may_start = {canaries.is_member(name) for name in stage.first}
 
-    def canaries_due(self) -> int:
-        """Among the workers. Control-plane nodes go one at a time anyway."""
-        done = sum(node.state == "Done" for node in self._standings(control_plane=False).values())
-        return max(0, self._fleet.options.canary - done)
+        def wait_of(request: Request) -> Wait | None:
+            if fleet.states[request.node].command_started or not request.pools:
+                return None
+            is_exempt = request.state in ("held", "notReady") or canaries.is_member(request.node) in may_start
+            return canaries.damage_wait(request.node) or (None if is_exempt else stage.wait)
+
+        waits = ((request, request.blocked or wait_of(request)) for request in requests)
+        return [replace(request, blocked=wait) if wait else request for request, wait in waits]
+
+    def _halts(self) -> dict[str, Standing]:
+        fleet, options = self._fleet, self._fleet.options
+        halts = {name: f"what failed last time goes first: {name}" for name, s in fleet.states.items() if s.failed}
+        for name in fleet.missing if options.canary and not options.expect_replacement else ():
+            halts[name] = f"node {name} has gone since it had the command. If that is not the cause, pass --canary=0"
+        return {name: Standing("Failed", message) for name, message in halts.items()}
 
     def _request(self, node: Node, is_shared: bool) -> Request:
         index, name, labels = self.index, node.name, own_labels(node)
@@ -124,9 +134,7 @@ class RollQueue:
         held = [*self._held(), *self.held_by_maintenances(), *(item for item in self._probed() if item.node != asked)]
         cordoned_early = index.nodes.cordoned - {item.node for item in held}
         states = index.states(held, self._history(), fleet.nodes.get, cordoned_early)
-        halts = "what failed last time goes first: "
-        standings = {name: Standing("Failed", halts + name) for name, state in fleet.states.items() if state.failed}
-        halt, own = stage_of(standings, utcnow()).wait, states[ROLL_POOL]
+        halt, own = stage_of(self._halts(), utcnow()).wait, states[ROLL_POOL]
         states[ROLL_POOL] = replace(
             own, unhealthy=own.unhealthy | fleet.missing, halted={_COMMAND: halt} if halt else {}
         )

@@ -3,8 +3,9 @@
 import asyncio
 import math
 import random
-from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -17,8 +18,11 @@ from vacate.drain.events import Event, Reporter, error_code
 from vacate.drain.informers import InformerFactory
 from vacate.drain.operations import clean_up
 from vacate.drain.progress import OnProgress
+from vacate.drain.room import GaveWayError, has_autoscaler
 from vacate.durations import format_duration
 from vacate.errors import ApiError, ConfigError, VacateError
+from vacate.health.preemptions import Preemptions
+from vacate.health.watch import WATCH_SECONDS
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES, PODS
@@ -97,6 +101,8 @@ async def open_roll(
                 Engine(client, informers), fleet, shared, stack.enter_context(index.following()), drain, on_progress
             )
             stack.enter_context(nodes.listen(found.admitter.queue.node_changed, shared.changed.set))
+            stack.enter_context(found.admitter.canaries.watch.following())
+            stack.enter_context(pods.listen(found.preemptions.on_pod))
             yield found
 
 
@@ -115,7 +121,8 @@ class Roll:
         self._active: dict[str, tuple[NodeRoll, asyncio.Task[None]]] = {}
         self.admitter = RollAdmitter(fleet, shared, evictions, self._active)
         self.limit, self._changed = self.admitter.queue.limit, shared.changed
-        self.begun, self._steers = False, options.taint
+        self.preemptions = Preemptions(self.pods)
+        self.begun, self._steers, self._is_halted = False, options.taint, False
         self._forecast: Forecast | None = None
         self._run_lock = RunLock(fleet)
         self._started: set[str] = set()
@@ -132,7 +139,7 @@ class Roll:
     async def findings(self) -> list[Finding]:
         """Plan the roll, which then keeps apart the nodes that could deadlock.
 
-        A PDB that is only exhausted for now is waited for.
+        A PDB that is only exhausted for now is waited for, and so is room where an autoscaler can add it.
         """
         fleet = self.fleet
         names = [name for name in fleet.unfinished if fleet.needs_command(name)]
@@ -147,12 +154,15 @@ class Roll:
         allowing = {
             f"poddisruptionbudget/{key}" for key, left in self._evictions.allowed().items() if left and before.get(key)
         }
-        return [
-            replace(item, severity="warning")
-            if item.code == "BudgetExhausted" and item.object not in allowing
-            else item
-            for item in plan.findings
-        ]
+        lacks_room = any(item.code == "NoRoom" and item.severity == "blocker" for item in plan.findings)
+        may_grow = lacks_room and await has_autoscaler(fleet.client, fleet.nodes.values())
+
+        def may_pass(item: Finding) -> bool:
+            return (item.code == "BudgetExhausted" and item.object not in allowing) or (
+                item.code == "NoRoom" and may_grow
+            )
+
+        return [replace(item, severity="warning") if may_pass(item) else item for item in plan.findings]
 
     def forecast(self) -> Forecast:
         """The nodes that this run would take, in order and with those that go together, if nothing changed."""
@@ -182,7 +192,7 @@ class Roll:
             fleet.report("begun", code="Resumed" if fleet.resumed else "")
             await for_each(list(fleet.states), self._join)
             await self._roll_all()
-            await self._pass_last_gate()
+            await self._pass_last_checks()
         finally:
             await self.admitter.gate.close()
             await stop(*(task for _, task in self._active.values()))
@@ -192,7 +202,7 @@ class Roll:
             if self.begun:
                 await clean_up(self.admitter.give_back(asking=False), "give back its slots", report)
             # A stopped roll may stay so for days, and must not skew the scheduler meanwhile.
-            await clean_up(for_each(fleet.unfinished, self._untaint), "untaint", report)
+            await clean_up(for_each(fleet.unfinished, self._set_taint), "untaint", report)
             await self._run_lock.release()
         if not fleet.unfinished:
             await self._close()
@@ -220,9 +230,9 @@ class Roll:
                 self._steers = False
         return await self.fleet.join(name, taint=False)
 
-    async def _untaint(self, name: str) -> None:
+    async def _set_taint(self, name: str, *, present: bool = False) -> None:
         if (node := self.fleet.nodes.get(name)) and self.fleet.is_ours(node):
-            await set_taint(self.fleet.client, node, TODO_TAINT, present=False)
+            await set_taint(self.fleet.client, node, TODO_TAINT, present=present)
 
     async def _roll_all(self) -> None:
         self._idle_since = monotonic()
@@ -231,6 +241,7 @@ class Roll:
                 self._stop = emergency
                 self._abandon_drains()
             await self._collect()
+            await self._act_on_damage()
             for name in self.fleet.unfinished:
                 if name not in self._active and self.fleet.is_gone(name) and name not in self._failures:
                     self.fleet.drop(name)
@@ -241,28 +252,52 @@ class Roll:
             await self.admitter.give_back(asking=self._has_room())
             pause = await self._start_nodes()
             await self.admitter.give_back(asking=self._has_room())
-            await self._changed.wait(pause)
+            await self._changed.wait(min(pause or math.inf, WATCH_SECONDS))
         if self._failures:
             causes = "\n".join(f"node {name} failed: {cause}" for name, cause in self._failures.items())
             failures = {name: str(error) for name, error in self._failures.items()}
             raise RollError(causes, failures) from next(iter(self._failures.values())).__cause__
 
-    async def _pass_last_gate(self) -> None:
-        fleet = self.fleet
+    async def _act_on_damage(self) -> None:
+        """Once it is certain, no drain sends more pods to the finished nodes, and neither does the taint."""
+        canaries = self.admitter.canaries
+        canaries.refresh()
+
+        def is_stopped(name: str) -> bool:
+            wait = canaries.damage_wait(name)
+            return bool(wait and wait.code is not Code.Unproved) and not self.fleet.states[name].command_started
+
+        self._abandon_drains(is_stopped)
+        is_halted = bool(canaries.halt and canaries.halt.code is Code.Halted)
+        if is_halted != self._is_halted and self._steers:
+            with suppress(VacateError):
+                await for_each(self.fleet.unfinished, partial(self._set_taint, present=not is_halted))
+                self._is_halted = is_halted
+
+    async def _pass_last_checks(self) -> None:
+        fleet, canaries = self.fleet, self.admitter.canaries
         if fleet.unfinished or not fleet.states:
             return
         await self.admitter.give_back(asking=False)
         last = max(fleet.states, key=lambda name: str(fleet.states[name].finished or ""))
-        while wait := self.admitter.gate.wait(fleet.initial[last]):
+        while True:
+            canaries.refresh()
+            damage = canaries.halt or next(iter(canaries.damage.workloads.values()), None)
+            if not (wait := damage or self.admitter.gate.wait(fleet.initial[last])):
+                break
             await self._changed.wait(self._waits(wait, "the roll could not end"))
+        for name, wait in canaries.damage.nodes.items():
+            fleet.warn(wait.code, f"node {name} is no longer well: {wait.message}")
 
     async def _roll_node(self, name: str, node_roll: NodeRoll) -> None:
         try:
             await node_roll.run()
-        except TurnedBackError as error:
+        except (TurnedBackError, GaveWayError) as error:
             self._started.discard(name)
             node_roll.cancelled = True
-            if error.stop:
+            if isinstance(error, GaveWayError):
+                self.admitter.queue.serial = {*self.admitter.queue.serial, name, error.other}
+            elif error.stop:
                 self._stop = error.stop
                 self._abandon_drains()
             await node_roll.settle(failed=False)
@@ -274,16 +309,17 @@ class Roll:
             self._abandon_drains()
             await node_roll.settle(failed=True)
 
-    def _abandon_drains(self) -> None:
+    def _abandon_drains(self, of: Callable[[str], bool] = lambda name: True) -> None:
         """Commands under way may finish, but no other starts."""
-        for node_roll, task in self._active.values():
-            if node_roll.draining and not node_roll.cancelled:
+        for name, (node_roll, task) in self._active.items():
+            if node_roll.draining and not node_roll.cancelled and of(name):
                 node_roll.cancelled = task.cancel()
 
     async def _collect(self) -> None:
         for name, (node_roll, task) in list(self._active.items()):
             if task.done():
                 if task.cancelled():
+                    self._started.discard(name)
                     await node_roll.settle(failed=False)
                 else:
                     task.result()
@@ -315,7 +351,9 @@ class Roll:
         lock = NodeLock(
             fleet.client, name, fleet.holder.name, adopt=self._run_lock.may_adopt(name), informer=fleet.nodes
         )
-        node_roll = NodeRoll(self._engine, fleet, self.admitter, self.pods, lock, self._drain, self._on_progress)
+        node_roll = NodeRoll(
+            self._engine, fleet, self.admitter, self.pods, self.preemptions, lock, self._drain, self._on_progress
+        )
         self._started.add(name)
         task = asyncio.create_task(self._roll_node(name, node_roll), name=f"roll of {name}")
         task.add_done_callback(self._changed.set)

@@ -8,9 +8,9 @@ from typing import Literal
 import msgspec
 
 from vacate.api.keys import ROLL
-from vacate.api.maintenance import Baseline, MovedPods
+from vacate.api.maintenance import Baseline, MovedPods, WorkloadsBefore
 from vacate.errors import ConfigError
-from vacate.health.back import has_rebooted
+from vacate.health.back import Before, has_rebooted
 from vacate.kube.objects import CORDON_TAINT, Node, Taint
 from vacate.kube.selectors import parse_selector
 from vacate.kube.writes import Patch
@@ -48,8 +48,9 @@ class RollState(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     daemon_sets: tuple[str, ...] = ()  # those that had a Ready pod there before the command
     baseline: Baseline | None = None  # likewise, the rest of the node
     moved: tuple[MovedPods, ...] = ()  # from before its drain
+    workloads: WorkloadsBefore | None = None  # likewise
     command: str = ""  # the digest of the command that was started there
-    missing: tuple[str, ...] = ()  # other nodes, whose Node vanished after their command had started
+    missing: tuple[str, ...] = ()  # other nodes, whose Node vanished under their command or in their soak
     # For the report of a later run, and the estimate. The times are those of the node's last try.
     cordoned: datetime | None = None
     drained: datetime | None = None
@@ -142,6 +143,17 @@ def with_taint(node: Node, patch: Patch | None, *, present: bool) -> Patch | Non
     if node.cordoned and not spec.get("unschedulable", True):
         changes[taint_id(CORDON_TAINT)] = None  # Kubernetes would lift it too, but the next node would wait for that
     return patch | {"spec": spec | {"taints": changed_taints(node, changes)}}
+
+
+def before_of(state: RollState, options: RollOptions) -> Before:
+    return Before(
+        boot_id=state.boot_id,
+        expect_reboot=bool(options.expect_reboot),
+        daemon_sets=state.daemon_sets,
+        baseline=state.baseline,
+        expect_changes=options.expect_changes,
+        expect_replacement=bool(options.expect_replacement),
+    )
 
 
 def needs_command(node: Node, state: RollState, options: RollOptions) -> bool:

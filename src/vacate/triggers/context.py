@@ -1,7 +1,7 @@
 """The trigger contract. A `Controller` observes and decides; its `Context` schedules it, and acts on its decisions."""
 
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractContextManager, AsyncExitStack, suppress
 from typing import Any, Generic, TypeVar
 
 from vacate.api.keys import UNFINISHED
@@ -100,6 +100,10 @@ class Context:
 
     def listen(self, informer: Informer[T], on_change: Callable[[T | None, T | None], None]) -> None:
         self._stack.enter_context(informer.listen(on_change, self._informer_failed.set))
+
+    def enter(self, manager: AbstractContextManager[object]) -> None:
+        """It is left when the controller ends."""
+        self._stack.enter_context(manager)
 
     async def watch(self, informer: Informer[T], on_change: Callable[[T | None, T | None], None]) -> Informer[T]:
         """Run an informer of the controller's own. If it fails, the controller is restarted."""
@@ -225,6 +229,7 @@ class Context:
         self._controller = controller
         async with self._stack:
             self._stack.callback(self.cache.supply_pools, self.rule.name, None)
+            self._stack.callback(self.cache.report_damage, self.rule.name)
             if not controller.finalizes:
                 await self.set_finalizer(False)  # the rule may have had another trigger before
             if not controller.steers:

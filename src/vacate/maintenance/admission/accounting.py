@@ -1,14 +1,23 @@
 """Turns the cache and the ledger into what `admit` decides on: the pools' states, and the requests."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Iterator
 
 from msgspec.structs import replace
 
 from vacate.admission.decide import request_wait
-from vacate.admission.halts import Standing, Update, failed_updates, haltable_updates, stage_of, standing_of
+from vacate.admission.halts import (
+    Standing,
+    Update,
+    failed_updates,
+    haltable_updates,
+    proved_update,
+    stage_of,
+    standing_of,
+    update_of,
+)
 from vacate.admission.index import PoolIndex, exclusion_wait
-from vacate.admission.pools import read_pool, stop_wait
+from vacate.admission.pools import CONTROL_PLANE, read_pool, stop_wait
 from vacate.admission.states import Held, PoolState, Request
 from vacate.api.keys import MAINTENANCE_HOLDER, OWN_POOLS, RULE
 from vacate.api.maintenance import Maintenance, node_name_of
@@ -17,6 +26,7 @@ from vacate.maintenance.admission.gates import Gates
 from vacate.maintenance.admission.ledger import Entries, Slot
 from vacate.maintenance.cache import Cache
 from vacate.nodes.record import holders, own_labels
+from vacate.nodes.rules import is_quorum_member
 from vacate.waits import Code, Wait
 
 
@@ -46,6 +56,8 @@ class Accounting:
         if self.built is None or self.built.supplied != cache.supplied:
             pools = (read_pool(pool, cache.settings.actions) for pool in cache.pools.values())
             self.built = PoolIndex(pools, cache.supplied, cache.nodes.values())
+        if cache.damage or self.built.damaged:
+            self.built.damaged = {name: why for _, found in cache.damage.values() for name, why in found.nodes.items()}
         return self.built
 
     @property
@@ -88,7 +100,10 @@ class Accounting:
             passed_over=entries.passed_over.get(item.uid, 0),
             is_repair=item.is_repair,
             updates=updates,
+            update=update_of(item) if updates and not is_quorum_member(node) else None,
+            canary=item.canary,
             blocked=exclusion_wait(holding, exclusive=spec.exclusive)
+            or self._cache.damage_wait(item)
             or (index.removal_wait(node) if is_update else None),
         )
 
@@ -100,13 +115,40 @@ class Accounting:
                 failed, is_repair = bool(item and item.status.phase == "Failed"), bool(item and item.is_repair)
                 held.append(Held(slot.node, self.pools_of(slot), failed, is_repair))
         states = self.index.states(held, entries.pools, self._cache.nodes.get, entries.nodes - entries.held)
-        halted = self.halted(entries)
+        halted, canaries = self.halted(entries), self._canaries(entries)
         for name, state in states.items():
             gate = self._gates.of(state.pool)
             states[name] = replace(
-                state, halted=halted.get(name, {}), gate_passed_for=gate.passed_for, gate_failure=gate.failure
+                state,
+                halted=halted.get(name, {}),
+                canaries=canaries.get(name, {}),
+                gate_passed_for=gate.passed_for,
+                gate_failure=gate.failure,
             )
         return states
+
+    def finished_peers(self, item: Maintenance) -> Iterator[str]:
+        """The nodes on which its update has succeeded: of the control plane if its own is, and otherwise workers."""
+        nodes = self._cache.nodes
+        own = nodes.get(item.spec.node_name)
+        for other in self._cache.maintenances.by(proved_update, update) if (update := update_of(item)) else ():
+            node = nodes.get(other.spec.node_name)
+            if bool(node and is_quorum_member(node)) == bool(own and is_quorum_member(own)):
+                yield other.spec.node_name
+
+    def _canaries(self, entries: Entries) -> dict[str, dict[Hashable, set[str]]]:
+        """By pool. Control-plane nodes go one at a time anyway, and a node that was NotReady proves nothing."""
+        found: dict[str, dict[Hashable, set[str]]] = {}
+        for uid, slot in entries.slots.items():
+            item = self._holder(uid, slot) if slot.admitted and CONTROL_PLANE.name not in slot.pools else None
+            if not item or item.status.phase == "Failed" or not (update := update_of(item)):
+                continue
+            baseline = item.status.baseline
+            was_ready = baseline.was_ready if baseline else slot.node not in self.index.nodes.not_ready
+            if was_ready and not any(self.finished_peers(item)):
+                for name in self.pools_of(slot):
+                    found.setdefault(name, {}).setdefault(update, set()).add(slot.node)
+        return found
 
     def halted(self, entries: Entries) -> dict[str, dict[Update, Wait]]:
         """By pool. A failure on a Node that has gone, and left no slot, halts every pool."""

@@ -1,13 +1,17 @@
 """Admission as the life cycle sees it: a queue to join, and a slot to hold and to free."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 
-from vacate.admission.halts import failed_updates, haltable_updates
+from vacate.admission.halts import failed_updates, haltable_updates, update_of
 from vacate.admission.pools import CONTROL_PLANE
 from vacate.admission.quorum import quorum_wait
 from vacate.api.maintenance import Maintenance, node_name_of
 from vacate.api.pool import MaintenancePool
+from vacate.clock import utcnow
+from vacate.drain.config import DrainConfig
+from vacate.health.proof import proof_wait
 from vacate.kube.objects import Node
 from vacate.maintenance import metrics
 from vacate.maintenance.admission.accounting import halts
@@ -43,7 +47,11 @@ class Admission:
         async with task_group() as group:
             for queue in (*self._admitter.work, *self._reporting.work):
                 group.create_task(queue.run(), name="admission")
+            damage = self._cache.damage
             while True:
+                if damage is not self._cache.damage:
+                    damage, self._admitter.queue.outdated = self._cache.damage, set(self._admitter.queue.items)
+                    self._wake_admitted()
                 self._admitter.wake()
                 await self._cache.admission_due.wait()
 
@@ -68,7 +76,7 @@ class Admission:
     def step_wait(self, item: Maintenance) -> Wait | None:
         """Why an admitted Maintenance may not start its next step."""
         cache, node = self._cache, self._cache.nodes.get(item.spec.node_name)
-        if (stop := self._accounting.stop) or not node:
+        if (stop := self._accounting.stop or cache.damage_wait(item)) or not node:
             return stop
         index, halted = self._accounting.index, self._accounting.halted(self._ledger.entries)
         for update in haltable_updates(item, cache.maintenances.by(node_name_of, node.name), only_next=True):
@@ -81,6 +89,17 @@ class Admission:
             busy = index.nodes.rolled if node.ready else index.nodes.locked
             return quorum_wait(node.name, busy, index.by_pool(index.nodes.not_ready)[CONTROL_PLANE.name])
         return None
+
+    def proof_wait(self, item: Maintenance, config: DrainConfig) -> Wait | None:
+        """Why its first step may not start: no pod has shown yet that its update leaves a node that works."""
+        cache, update = self._cache, update_of(item)
+        holders = (cache.maintenances.get(slot.name) for slot in self.slots.values() if slot.admitted)
+        alike = [other for other in holders if other and update and update_of(other) == update]
+        moved = [pods for other in alike for pods in other.status.moved or ()]
+        back = (other.spec.node_name for other in alike if other.status.recovering_since)
+        finished = itertools.chain(self._accounting.finished_peers(item), back)
+        drained_at = item.status.drained_at if item.status.drained else None
+        return proof_wait(cache.pods, finished, moved, cache.damage_of(item)[1], drained_at or utcnow(), config)
 
     def available(self, node_name: str) -> dict[str, int]:
         """The available nodes in each pool of a node. A healthy node that Maintenances hold is one of them."""
@@ -147,7 +166,15 @@ def _as_halt(item: Maintenance | None) -> object:
 
 def _as_holder(item: Maintenance | None) -> object:
     """What other requests' admission reads from a Maintenance that has a slot."""
-    return item and (item.status.phase == "Failed", item.status.recovering_since, item.spec.exclusive, item.is_repair)
+    if item is None:
+        return None
+    return (
+        item.status.phase == "Failed",
+        item.status.recovering_since,
+        item.spec.exclusive,
+        item.is_repair,
+        item.is_done,
+    )
 
 
 def _awaits_replacement(item: Maintenance) -> bool:

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable
 from datetime import datetime
 
-from vacate.admission.halts import haltable_updates
+from vacate.admission.halts import haltable_updates, update_of
 from vacate.admission.states import Request
 from vacate.api.maintenance import Maintenance
 from vacate.clock import utcnow
@@ -17,7 +17,7 @@ from vacate.waits import Wait
 
 
 def _inputs(item: Maintenance) -> object:
-    return item.spec, item.is_repair, item.roll, pool_supplier(item), haltable_updates(item, ())
+    return item.spec, item.is_repair, item.roll, pool_supplier(item), haltable_updates(item, ()), update_of(item)
 
 
 class Queue:

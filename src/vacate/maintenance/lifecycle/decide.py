@@ -5,7 +5,7 @@ decision again.
 """
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import auto
 
 import msgspec
@@ -16,6 +16,7 @@ from vacate.api.maintenance import Maintenance, MovedPods
 from vacate.drain.filters import daemon_set_of, is_mirror_pod
 from vacate.durations import parse_duration, timestamp
 from vacate.health.back import has_rebooted
+from vacate.health.watch import workloads_before
 from vacate.kube.objects import Node, Pod
 from vacate.maintenance.admission.ledger import Slot
 from vacate.maintenance.drain_options import digest
@@ -63,6 +64,7 @@ class Act(Named):
 
 
 _MOST_PODS_LISTED = 20
+_PROOF_INTERVAL = timedelta(seconds=0.5)
 # A GitOps tool would create an expired Maintenance again, and so repeat its steps.
 _GITOPS_KEYS = frozenset(
     {
@@ -91,6 +93,7 @@ class Observed(msgspec.Struct, frozen=True, kw_only=True):
     emergency_stop: str = ""
     queue_wait: Wait | None = None
     step_wait: Wait | None = None  # why no step may start
+    proof_wait: Wait | None = None  # why the first may not
     progress: str = ""  # of the act in progress, or why it failed
     result: Result | None = None
     expire_after: str = "24h"
@@ -150,7 +153,7 @@ def _after(decision: LifecycleDecision, observed: Observed, result: Result) -> S
         case Act.Check:
             return outcomes.check_ended(item, status, decision.step, result.error, now)
         case Act.AwaitNode:
-            return outcomes.returned(item, status, now)
+            return outcomes.returned(item, replace(status, moved=result.moved or status.moved), now)
         case Act.AwaitRecovery:
             return outcomes.released(status)
     return outcomes.attempt_failed(item, status, "CordonFailed", result.error, now)
@@ -275,7 +278,7 @@ class _Rules:
         if decision := self._let_go(status):
             return decision
         if self.item.annotations.get(RETRY, "") not in ("", status.observed_retry):
-            return outcomes.retried(self.item, status, on_new_node=lost)
+            return outcomes.retried(self.item, status, self.now, on_new_node=lost)
         waiting = f"`vacate retry` or `vacate release`, after: {status.failure}"
         # A node that was only late finishes by itself.
         if self.state == "Rebooting" and not self.uncordoned and not self._reboot_wait():
@@ -283,6 +286,10 @@ class _Rules:
         has_new_step = self.index is not None or replaced_step(self.spec, status)
         if reason == "NotBack" and status.admitted_at and not has_new_step:
             return self._do(Act.AwaitNode, Code.Failed, waiting, status)
+        if reason == "Unproved" and status.cordoned_at:
+            if not self.observed.proof_wait:
+                return outcomes.without_failure(replace(status, phase="Working"))
+            return self._wait(Code.Failed, waiting, status, self.now + _PROOF_INTERVAL)
         if reason == "NotRemoved" and self.retiring and not self._removal_wait():
             return outcomes.returned(self.item, status, self.now)
         if reason == "NotRecovered" and status.recovering_since and not has_new_step:
@@ -401,10 +408,12 @@ class _Rules:
         start = after(status.cordoned_at or self.now, self.spec.drain.delay)
         if self.now < start:
             return self._wait(Code.Delayed, f"drain.delay to end at {timestamp(start)}", status, start)
-        status = replace(status, moved=status.moved or self.observed.to_move or None)
+        if not status.moved and self.observed.to_move:
+            workloads = workloads_before(self.observed.pods, status.workloads)
+            status = replace(status, moved=self.observed.to_move, workloads=workloads)
         return self._do(Act.Drain, Code.Draining, "its pods to be evicted", status)
 
-    def _start_step(self, status: Status) -> LifecycleDecision:
+    def _start_step(self, status: Status) -> LifecycleDecision | Status:
         entry = status.steps[self.index or 0]
         if reason := self._suspension():
             return self._wait(Code.Suspended, reason, status)
@@ -413,6 +422,11 @@ class _Rules:
             return self._wait(Code.BackingOff, waiting, status, status.next_retry)
         if wait := self.observed.step_wait:
             return self._wait(wait.code, wait.message, status)
+        if wait := self.observed.proof_wait:
+            timeout = self.spec.steps[0].timeout
+            if parse_duration(timeout) and self.now >= after(status.drained_at or self.now, timeout):
+                return self._fail(status, "Unproved", f"no step was run, as after {timeout} {wait}")
+            return self._wait(wait.code, wait.message, status, self.now + _PROOF_INTERVAL)
         return self._do(Act.Prepare, Code.StartingStep, f"step {entry.action} to start", status)
 
     def _step_in_progress(self) -> LifecycleDecision | Status:

@@ -14,6 +14,7 @@ from vacate.drain.context import Engine
 from vacate.drain.events import Event
 from vacate.drain.filters import running_jobs
 from vacate.drain.operations import drain_node
+from vacate.drain.room import GaveWayError
 from vacate.durations import format_duration
 from vacate.errors import VacateError
 from vacate.kube.kinds import PODS
@@ -27,6 +28,7 @@ from vacate.planning.preflight import Blocker
 from vacate.tasks import task_group, until
 
 log = logging.getLogger("vacate.drain")
+_RECORDED = ("CannotSurge", "CameBack", "LastReadyTimeout", "NoOtherNode", "NotChecked", "VolumesAttached")
 _PREFLIGHT_SECONDS = 0.2  # between two looks, in a cluster whose pods change all the time
 
 
@@ -45,7 +47,7 @@ class Attempt:
         self._counted_until = monotonic()
 
     async def run(self, node: Node) -> Result:
-        started, error = monotonic(), ""
+        started, error, gave_way = monotonic(), "", False
         try:
             async with task_group() as group:
                 counting = group.create_task(self._count_blocked_time())
@@ -61,9 +63,9 @@ class Attempt:
                 )
                 counting.cancel()
         except VacateError as failure:
-            error = str(failure)
+            error, gave_way = str(failure), isinstance(failure, GaveWayError)
         metrics.DRAIN_SECONDS.observe(monotonic() - started)
-        return Result(error=error, pods_evicted=self._evicted)
+        return Result(error=error, code="GaveWay" if gave_way else "", pods_evicted=self._evicted)
 
     async def _preflight(self, node: str) -> None:
         """Evict nothing while the drain could not end. The node stays cordoned, since some operators react to that."""
@@ -95,7 +97,7 @@ class Attempt:
             self._evicted += 1
             fields = {"maintenance": self._item.name, "node": event.node, "pod": event.pod}
             log.info("%s pod", event.code.lower(), extra={"fields": fields})
-        elif event.code in ("PastBudget", "CannotSurge", "CameBack", "LastReadyTimeout"):
+        elif event.code == "PastBudget" or (event.type == "warning" and event.code in _RECORDED):
             message = f"{event.pod}: {event.message}" if event.pod else event.message
             self._cache.recorder.node(event.node, event.code, message, warning=True)
 

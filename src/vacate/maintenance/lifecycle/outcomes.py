@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from vacate.api.keys import RETRY
-from vacate.api.maintenance import Baseline, Maintenance, Work
+from vacate.api.maintenance import Baseline, Maintenance, MovedPods, Work
 from vacate.backoff import backoff_seconds
 from vacate.drain.filters import daemon_set_of
 from vacate.health.back import has_rebooted, ready_daemon_sets
@@ -34,10 +34,12 @@ class Result(msgspec.Struct, frozen=True):
     operation: str = ""
     error: str = ""
     # NotDrained: the step may not start, and it is not to blame. NoReboot: no reboot can have caused the failure.
-    code: Literal["", "NotDrained", "NoReboot"] = ""
+    # GaveWay: the drain is to be tried again, whatever `maxAttempts` says.
+    code: Literal["", "NotDrained", "NoReboot", "GaveWay"] = ""
     boot_id: str = ""  # from Prepare
     baseline: Baseline | None = None  # from Prepare
     pods_evicted: int = 0  # from Drain
+    moved: tuple[MovedPods, ...] = ()  # from AwaitNode: with the pods that have been preempted meanwhile
 
 
 def jobs_still_run(pods: Iterable[str]) -> str:
@@ -77,7 +79,7 @@ def uncordoned(status: Status) -> Status:
     return replace(without_cordon(status), steps=steps) if has_started(status) else without_node(status)
 
 
-def retried(item: Maintenance, status: Status, *, on_new_node: bool) -> Status:
+def retried(item: Maintenance, status: Status, now: datetime, *, on_new_node: bool) -> Status:
     """It goes on where it failed, but starts over on a node that has replaced its own, or with a new version."""
     version = item.spec.version or ""
     anew = on_new_node or any(entry.attempt and entry.version != version for entry in status.steps)
@@ -90,6 +92,8 @@ def retried(item: Maintenance, status: Status, *, on_new_node: bool) -> Status:
     status = replace(
         without_failure(status), steps=steps, recovering_since=None, node_uid="" if on_new_node else status.node_uid
     )
+    if status.drained_at:  # its wait for proof starts afresh
+        status = replace(status, drained_at=now)
     if on_new_node:  # another machine is not compared with the first
         status = replace(status, baseline=None)
     return replace(with_steps_of(item.spec, status), phase="Pending", observed_retry=item.annotations.get(RETRY, ""))
@@ -107,10 +111,12 @@ def requeued(spec: Work, status: Status) -> Status:
     return replace(status, admitted_at=None) if spec.cordon == "Immediately" else without_node(status)
 
 
-def attempt_failed(item: Maintenance, status: Status, reason: str, error: str, now: datetime) -> Status:
+def attempt_failed(
+    item: Maintenance, status: Status, reason: str, error: str, now: datetime, *, counts: bool = True
+) -> Status:
     drain, attempts = item.spec.drain, status.attempts + 1
     status = replace(status, attempts=attempts)
-    if 0 < drain.max_attempts <= attempts:
+    if counts and 0 < drain.max_attempts <= attempts:
         return failed(item, status if _keeps_node(item.spec, status) else without_node(status), reason, error, now)
     return replace(
         requeued(item.spec, status),
@@ -124,8 +130,8 @@ def attempt_failed(item: Maintenance, status: Status, reason: str, error: str, n
 def drain_ended(item: Maintenance, status: Status, result: Result, now: datetime) -> Status:
     status = replace(status, pods_evicted=status.pods_evicted + result.pods_evicted)
     if result.error:
-        return attempt_failed(item, status, "DrainFailed", result.error, now)
-    return replace(without_failure(status), drained=digest(item))
+        return attempt_failed(item, status, "DrainFailed", result.error, now, counts=result.code != "GaveWay")
+    return replace(without_failure(status), drained=digest(item), drained_at=now)
 
 
 def prepared(

@@ -143,9 +143,11 @@ class Reconciler:
         pods = cache.pods.by(node_of, name)
         may_drain = node and node.cordoned and not (problem or item.status.moved or item.status.drained)
         refuses = spec.drain.refuse_while_jobs_run and not problem
+        needs_proof = item.canary and item.status.cordoned_at and not (problem or has_started(item.status))
         return replace(
             observed,
             pods=pods,
+            proof_wait=admission.proof_wait(item, config_of(cache, item)) if needs_proof else None,
             to_move=pods_to_move(cache.pods, name, config_of(cache, item))
             if may_drain and item.waits_for_recovery
             else (),

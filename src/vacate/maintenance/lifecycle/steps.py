@@ -144,7 +144,7 @@ class Steps:
             lambda reason: self._show(f"node {name} to be back: {reason}"),
             lambda reason: cache.recorder.node(name, reason.code, reason.message, warning=True),
         )
-        return Result()
+        return Result(moved=cache.preemptions.added_to(status.moved or ()))
 
     async def await_recovery(self, item: Maintenance) -> Result:
         status, nodes = item.status, self._cache.nodes
@@ -153,6 +153,7 @@ class Steps:
             status.moved or (),
             min(filter(None, (entry.started_at for entry in status.steps)), default=utcnow()),
             lambda: bool((node := nodes.get(item.spec.node_name)) and node.cordoned),
+            lambda workload: self._cache.damage_of(item)[1].excuses(workload),
             lambda wait: self._show(f"a workload to recover: {wait}"),
         )
         return Result()

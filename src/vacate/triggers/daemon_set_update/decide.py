@@ -139,6 +139,7 @@ def decide(case: Case) -> Decision:
         annotation = case.keys.requested if case.requested else case.keys.safe_load
         cause = f"its pod of {daemon_set} is out of date" if case.outdated else f"{annotation} is set"
         annotations = {REQUESTED: "true"} if case.requested else {}
+        annotations |= {REVISION: case.target.hash} if case.target else {}
         return Decision(request=cause, work=case.work, annotations=annotations, suspend=suspend)
     status = maintenance.status
     if maintenance.terminating:
@@ -159,10 +160,7 @@ def decide(case: Case) -> Decision:
         change = f"generation {case.target.generation} of the DaemonSet"
         if change != maintenance.annotations.get(RESUMED):
             return Decision(work=case.work, retry=change, annotations={RESUMED: change})
-    begun = has_started_steps(maintenance)
-    return Decision(
-        work=case.work, suspend=suspend, annotations={REVISION: case.target.hash} if case.target and begun else {}
-    )
+    return Decision(work=case.work, suspend=suspend, annotations={REVISION: case.target.hash} if case.target else {})
 
 
 def _without_node(case: Case, maintenance: Maintenance) -> Decision:

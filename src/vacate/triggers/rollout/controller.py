@@ -1,16 +1,23 @@
 """Keeps a rollout's stage up to date, records each node's result, and requests the nodes that may start."""
 
 from collections.abc import Collection
+from datetime import datetime
 
 import msgspec
 
 from vacate.admission.halts import Stage, Standing, stage_of
 from vacate.api.keys import PROGRESS_PREFIX
+from vacate.api.maintenance import Step
 from vacate.api.triggers import RolloutTrigger
 from vacate.clock import utcnow
 from vacate.durations import parse_duration
+from vacate.health.back import Before
+from vacate.health.watch import WATCH_SECONDS, Damage, FinishedNodes
+from vacate.kube.objects import node_of
 from vacate.triggers.context import Controller
+from vacate.triggers.requests import has_started_steps
 from vacate.triggers.rollout.decide import decide, read_result, result, rule_problem, standing, status_of
+from vacate.waits import Code
 
 
 class RolloutController(Controller[RolloutTrigger]):
@@ -18,41 +25,93 @@ class RolloutController(Controller[RolloutTrigger]):
     steers = True
 
     async def start(self) -> None:
-        self.context.require(rule_problem(self.spec, self.template))
-        self.template = msgspec.structs.replace(self.template, version=self.spec.version)
-        self.context.check_template(self.template)
-        self._key = PROGRESS_PREFIX + self.context.rule.name
+        context, cache, spec = self.context, self.cache, self.spec
+        context.require(rule_problem(spec, self.template))
+        canary = None if spec.canary == 1 else spec.canary
+        self.template = msgspec.structs.replace(self.template, version=spec.version, canary=canary)
+        context.check_template(self.template)
+        self._key, self._soak = PROGRESS_PREFIX + context.rule.name, parse_duration(spec.soak)
         self._nodes: dict[str, Standing] = {}
-        self._stage = stage_of({}, utcnow(), canary=self.spec.canary)
-        self.context.report.rollout = status_of(self.spec.version, ())
+        self._stage, self._damage = Stage(), Damage()
+        self._watched_since: datetime | None = None  # None: the rollout has ended
+        timeout = parse_duration((self.template.steps or (Step(action=""),))[-1].timeout)
+        self._watch = FinishedNodes(
+            cache.nodes, cache.pods, self._before_of, self._is_untouched, timeout, self._suspect
+        )
+        context.enter(self._watch.following())
+        context.report.rollout = status_of(spec.version, ())
+
+    def _before_of(self, name: str) -> Before | None:
+        since, done = self._watched_since, read_result(self.cache.nodes.get(name), self._key)
+        if not (since and done.finished_at and done.finished_at >= since):
+            return None
+        expected = self.template.expect_changes or ()
+        return Before(daemon_sets=done.daemon_sets, baseline=done.baseline, expect_changes=expected)
+
+    def _is_untouched(self, name: str) -> bool:
+        own, item = self._nodes.get(name), self.context.maintenance(name)
+        if not (own and own.selected):
+            return False
+        return own.state == "Todo" or (own.state == "Started" and not (item and has_started_steps(item)))
+
+    def _suspect(self) -> None:
+        if self._watched_since:
+            self.context.enqueue()
 
     def observe(self, names: Collection[str]) -> None:
-        changed = False
+        changed, version = False, self.spec.version
         for name in names:
             node, item, before = self.cache.nodes.get(name), self.context.maintenance(name), self._nodes.pop(name, None)
+            progress, workloads = read_result(node, self._key), None
             if node or item:
-                progress, selected = read_result(node, self._key), self.context.selects(node)
-                self._nodes[name] = standing(self.spec.version, node, item, progress, selected=selected)
-            changed |= before != self._nodes.get(name)
+                selected = self.context.selects(node)
+                self._nodes[name] = standing(version, node, item, progress, selected=selected, soaks=bool(self._soak))
+                workloads = progress.workloads if progress.version == version else None
+                workloads = item.status.workloads if item and item.spec.version == version else workloads
+            own = self._nodes.get(name)
+            self._watch.set_node(name, workloads, is_finished=bool(own and own.selected and own.state == "Done"))
+            changed |= before != own
         if changed:
-            self._advance()
+            self._watched_since = self._began()
+            self._advance(self._look())
 
-    def _advance(self) -> None:
+    def _began(self) -> datetime | None:
+        """A node that joins after the rollout has ended is not held up by what has become of the others since."""
+        left = (name for name, own in self._nodes.items() if own.selected and own.state not in ("Done", "Released"))
+        created = (node.metadata.creation_timestamp for name in left if (node := self.cache.nodes.get(name)))
+        is_damaged = (damage := self._look()).nodes or damage.workloads
+        return min(filter(None, created), default=self._watched_since if is_damaged else None)
+
+    def _look(self) -> Damage:
+        return self._watch.damage() if self.spec.canary and self._watched_since else Damage()
+
+    def _advance(self, damage: Damage) -> None:
         context, report, spec, old = self.context, self.context.report, self.spec, self._stage
-        soak = parse_duration(spec.soak)
-        new = self._stage = stage_of(self._nodes, utcnow(), canary=spec.canary, soak=soak, chosen=old.first)
-        report.problem("Halted", new.halted)
+        new = self._stage = stage_of(
+            self._nodes, utcnow(), canary=spec.canary, soak=self._soak, chosen=old.first, damaged=damage.nodes
+        )
+        holds_back = damage.workloads != self._damage.workloads
+        self._damage, failing = damage, next(filter(damage.has_failed, damage.workloads), None)
+        is_damaged = damage.nodes and new.wait and new.wait.code in (Code.Halted, Code.Unproved) and not new.first
+        self.cache.report_damage(context.rule.name, new.wait if is_damaged else None, damage)
+        report.problem("Halted", str(new.wait) if new.halted else "")
+        report.problem("WorkloadFails", str(damage.workloads[failing]) if failing else "")
         report.rollout = status_of(spec.version, self._nodes.values())
         report.waiting = new.wait.message if new.wait and not new.halted else ""
         report.changed()
-        context.enqueue(*sorted(new.first - old.first))
-        if (not old.wait, not old.halted) != (not new.wait, not new.halted):
+        context.enqueue(*sorted(new.first - old.first), *sorted(new.soaking ^ old.soaking))
+        if holds_back or (not old.wait, not old.halted) != (not new.wait, not new.halted):
             context.enqueue_all()
 
     async def reconcile_rule(self) -> float | None:
-        if (wait := self._stage.wait) and wait.until and wait.until <= utcnow():
-            self._advance()
-        return (wait.until - utcnow()).total_seconds() if (wait := self._stage.wait) and wait.until else None
+        end, damage = self._stage.wait and self._stage.wait.until, self._look()
+        if damage != self._damage or (end and end <= utcnow()):
+            self._advance(damage)
+            self._watched_since = self._began()
+        pauses = [WATCH_SECONDS] if self._watched_since and self.spec.canary else []
+        if (wait := self._stage.wait) and wait.until:
+            pauses.append((wait.until - utcnow()).total_seconds())
+        return min(pauses, default=None)
 
     async def reconcile(self, name: str) -> None:
         context, node, item = self.context, self.cache.nodes.get(name), self.context.maintenance(name)
@@ -62,4 +121,5 @@ class RolloutController(Controller[RolloutTrigger]):
         # A dry run makes no progress, so it lists every node that is due, and not only the canaries.
         stage = Stage() if context.dry_run and not self._stage.halted else self._stage
         own = self._nodes.get(name, Standing("Todo", selected=False))
-        await context.apply(name, decide(name, node, item, own, stage, self.template))
+        held_back = self._damage.workload_wait(self.cache.pods.by(node_of, name) if self._damage.workloads else ())
+        await context.apply(name, decide(name, node, item, own, stage, self.template, held_back))

@@ -1,6 +1,6 @@
 """Where each node stands in a rollout, and what each needs next. Pure.
 
-A node's result is recorded on the node. Until then its Maintenance has KEEP, so that it cannot expire unrecorded.
+A node's result is recorded on the node. Until then, and in a soak, its Maintenance has KEEP and cannot expire.
 """
 
 from collections.abc import Collection
@@ -12,17 +12,19 @@ from msgspec.structs import replace
 
 from vacate.admission.halts import Stage, Standing, has_failed
 from vacate.api.keys import KEEP, RETRY
-from vacate.api.maintenance import Maintenance, Work
+from vacate.api.maintenance import Baseline, Maintenance, Work, WorkloadsBefore
 from vacate.api.rule import RolloutStatus
 from vacate.api.triggers import RolloutTrigger
 from vacate.durations import parse_duration
 from vacate.errors import ConfigError
 from vacate.kube.objects import Node
-from vacate.nodes.rules import is_quorum_member, why_unhealthy
+from vacate.nodes.rules import is_quorum_member, why_being_removed, why_unhealthy
 from vacate.triggers.decision import Decision
 from vacate.triggers.requests import has_begun, has_lost_node, has_started_steps, is_finished
+from vacate.waits import Code, Wait
 
 HALTED = "the rollout has halted"
+HELD_BACK = "a workload with a pod on the node fails on finished nodes"
 
 
 class NodeResult(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -31,6 +33,10 @@ class NodeResult(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True
     version: str = ""
     finished_at: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
     failed: bool = False
+    # For the watch on finished nodes.
+    baseline: Baseline | None = None
+    daemon_sets: tuple[str, ...] = ()
+    workloads: WorkloadsBefore | None = None
 
 
 def rule_problem(trigger: RolloutTrigger, template: Work) -> str:
@@ -40,6 +46,8 @@ def rule_problem(trigger: RolloutTrigger, template: Work) -> str:
         return f"trigger.rollout.soak: {error}"
     if template.version not in (None, trigger.version):
         return "template.version differs from trigger.rollout.version. Leave it out: the rollout sets it"
+    if template.canary is not None:
+        return "template.canary: set trigger.rollout.canary instead"
     if template.deadline or template.cordon != "OnAdmission":
         field = "deadline" if template.deadline else "cordon"
         return f"template.{field} would take nodes out of turn, so a rollout takes no deadline and no early cordon"
@@ -55,31 +63,35 @@ def read_result(node: Node | None, key: str) -> NodeResult:
         return NodeResult()
 
 
-def _is_done(item: Maintenance) -> bool:
-    """A node that is kept, by `afterSteps: Hold` or for lack of steps, is done once nothing is left to run."""
-    ended = all(step.state in ("Done", "Skipped") for step in item.status.steps)
-    return item.status.phase == "Succeeded" or (item.status.phase == "Drained" and ended)
-
-
 def result(node: Node | None, item: Maintenance | None, known: NodeResult, now: datetime) -> NodeResult | None:
     """What must be recorded on the node, if anything."""
     if not (node and item and item.spec.version) or KEEP not in item.annotations or has_lost_node(item, node):
         return None
-    if _is_done(item):
+    if item.is_done:
         recorded = known.version == item.spec.version and known.finished_at
-        return None if recorded else NodeResult(item.spec.version, finished_at=now)
+        before = {key: getattr(item.status, key) for key in ("baseline", "daemon_sets", "workloads")}
+        return None if recorded else NodeResult(item.spec.version, finished_at=now, **before)
     failure = NodeResult(item.spec.version, failed=True)
     return failure if has_failed(item) and known != failure else None
 
 
 def standing(
-    version: str, node: Node | None, item: Maintenance | None, progress: NodeResult, *, selected: bool
+    version: str,
+    node: Node | None,
+    item: Maintenance | None,
+    progress: NodeResult,
+    *,
+    selected: bool,
+    soaks: bool = False,
 ) -> Standing:
-    unhealthy = why_unhealthy(node) if node else ""
-    rank = (item is not None and not is_finished(item), not progress.failed, bool(unhealthy))
-    base = Standing("Todo", selected=selected, rank=(*rank, bool(node and is_quorum_member(node))))
-    if item and KEEP in item.annotations and not item.terminating:
+    rank = (item is not None and not is_finished(item), not progress.failed, bool(node and why_unhealthy(node)))
+    base = Standing("Todo", selected=selected, rank=rank, control_plane=bool(node and is_quorum_member(node)))
+    is_recorded = item and item.is_done and progress.finished_at and progress.version == item.spec.version
+    if item and KEEP in item.annotations and not (item.terminating or is_recorded):
         name, current = item.spec.node_name, item.spec.version == version
+        if current and soaks and item.status.phase == "Succeeded" and has_lost_node(item, node):
+            halts = f"canary {name} has gone during its soak. Set a new version, or run `vacate release {item.name}`"
+            return replace(base, state="Failed", halts=halts)
         if has_failed(item):
             halts = (
                 f"version {item.spec.version} failed on {name}: {item.status.failure}. Set a new version, or run "
@@ -93,7 +105,8 @@ def standing(
         return base
     if progress.failed:
         return replace(base, state="Released")
-    return replace(base, state="Done", finished_at=progress.finished_at, unhealthy=unhealthy)
+    was_not_ready = progress.baseline is not None and not progress.baseline.was_ready
+    return replace(base, state="Done", finished_at=progress.finished_at, was_not_ready=was_not_ready)
 
 
 def status_of(version: str, nodes: Collection[Standing]) -> RolloutStatus:
@@ -106,21 +119,32 @@ def status_of(version: str, nodes: Collection[Standing]) -> RolloutStatus:
 
 
 def decide(
-    name: str, node: Node | None, item: Maintenance | None, own: Standing, stage: Stage, template: Work
+    name: str,
+    node: Node | None,
+    item: Maintenance | None,
+    own: Standing,
+    stage: Stage,
+    template: Work,
+    held_back: Wait | None = None,
 ) -> Decision:
-    """Call it once the `result` is on the node. `template` has the rollout's version."""
+    """Call it once the `result` is on the node. `template` has the rollout's version.
+
+    `held_back` says that a workload with a pod on the node fails on finished nodes.
+    """
     version = template.version
     cause = f"rollout of version {version}"
     work = replace(template, reason=template.reason or cause)
-    may_start = name in stage.first or (not stage.wait and own.state == "Todo")
+    may_start = not held_back and (name in stage.first or (not stage.wait and own.state == "Todo"))
     untouched = not (item and KEEP in item.annotations and has_started_steps(item))
     keep = Decision(tainted=own.selected and own.state in ("Todo", "Started") and untouched and not stage.halted)
     if item is None:
         return replace(keep, request=cause, work=work, annotations={KEEP: "true"}) if may_start else keep
     if KEEP not in item.annotations:
         return replace(keep, withdraw=f"version {version} is due") if may_start and is_finished(item) else keep
-    if _is_done(item):
-        return replace(keep, annotations={KEEP: None})
+    if item.is_done:
+        # A canary's stays through its soak, to halt the rollout if the node vanishes without having been taken away.
+        is_soaking = name in stage.soaking and not (node and node.ready and why_being_removed(node))
+        return keep if is_soaking or own.state == "Failed" else replace(keep, annotations={KEEP: None})
     # After a step, the update may be what killed the node. Then its failure stays, until the version changes.
     lost = has_lost_node(item, node)
     if (lost and untouched) or (own.state == "Superseded" and (lost or node is None)):
@@ -131,5 +155,7 @@ def decide(
         return replace(keep, withdraw=f"the version is now {version}") if untouched else keep
     if not (own.selected or has_begun(item)):
         return replace(keep, withdraw="it no longer selects the node")
-    suspend = HALTED if stage.halted and own.state == "Started" and untouched else ""
+    is_held_back = held_back and held_back.code is not Code.Unproved
+    suspend = HALTED if stage.halted else HELD_BACK if is_held_back else ""
+    suspend = suspend if own.state == "Started" and untouched else ""
     return replace(keep, suspend=suspend, work=work if item.spec.version == version else None)
