@@ -11,7 +11,7 @@ OLD_KUBERNETES := 1.21
 FAULTS ?= 1000
 BENCH ?= drain roll controller plan
 
-.PHONY: help install demo test lint e2e bench soak seeds test-versions
+.PHONY: help install demo test lint e2e bench soak seeds fleets test-versions
 
 help:
 	@echo "make demo           drain a node of a real control plane on 127.0.0.1"
@@ -21,6 +21,7 @@ help:
 	@echo "make bench          run the benchmarks. BENCH=NAME picks some, ARGS=--help lists their options"
 	@echo "make soak           run the controller and roll through 1,000 injected faults, or FAULTS=N"
 	@echo "make seeds          check plan against real drains of 1,000 random clusters. ARGS=--help lists its options"
+	@echo "make fleets         update 300 random fleets, and count harm and needless stops. ARGS=--help lists its options"
 	@echo "make test-versions  run the drain tests on Kubernetes $(OLD_KUBERNETES) and on the latest"
 	@echo "make install        only set up $(VENV)"
 
@@ -38,7 +39,7 @@ demo: $(READY)
 	"$(BIN)/vacate" demo $(SCENE)
 
 # The control plane's programs are Go, and use less CPU time with these.
-test test-versions seeds: export GOGC = 400
+test test-versions seeds fleets: export GOGC = 400
 test test-versions: export GOMAXPROCS = 1
 
 test: $(READY)
@@ -61,6 +62,9 @@ soak: $(READY)
 
 seeds: $(READY)
 	"$(BIN)/python" -m tests.planning.seeds $(ARGS)
+
+fleets: $(READY)
+	"$(BIN)/python" -m tests.fleets.seeds $(ARGS)
 
 test-versions: $(READY)
 	VACATE_TEST_KUBERNETES=$(OLD_KUBERNETES) $(PYTEST) $(PARALLEL) tests/drain -m "not modern"

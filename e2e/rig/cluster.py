@@ -106,7 +106,7 @@ class Cluster:
 
     async def roll(self, nodes, busybox_command, *flags, status=0):
         command = (self.tools.busybox, *busybox_command)
-        return await self.vacate("roll", *nodes, "--ignore-daemonsets", *flags, "--", *command, status=status)
+        return await self.vacate("roll", *nodes, *flags, "--", *command, status=status)
 
     async def kubectl(self, *args):
         return await self.run(self.tools.kubernetes / "kubectl", *args)

@@ -33,9 +33,11 @@ async def test_a_broken_static_pod_stops_the_roll_at_the_first_node(cluster):
         for name in NODES:
             (RUN / name / STATIC_POD).write_text(json.dumps(pod))
         await until(all_run, "the static pods")
-        result = await cluster.roll(NODES, spoil(cluster, STATIC_POD, "sleep"), "--ready-timeout=20s", status=1)
+        async with under_traffic(cluster, "node-3") as traffic:
+            result = await cluster.roll(NODES, spoil(cluster, STATIC_POD, "sleep"), "--ready-timeout=20s", status=1)
         assert spoiled(STATIC_POD) == await cluster.cordoned() == ["node-1"]
         assert "its static pod default/store is not Ready" in result.err
+        assert traffic.single.failures == traffic.pair.failures == []
     finally:
         for name in NODES:
             (RUN / name / STATIC_POD).unlink(missing_ok=True)
@@ -47,7 +49,7 @@ async def test_a_node_on_which_no_pod_starts_stops_the_roll_with_every_service_u
     async with under_traffic(cluster, "node-1") as traffic:
         await cluster.set_unschedulable(["node-3"], True)
         try:
-            await cluster.roll(NODES[:2], spoil(cluster, NETWORK, "ptp"), "--surge", "--timeout=30s", status=1)
+            await cluster.roll(NODES[:2], spoil(cluster, NETWORK, "ptp"), "--ready-timeout=30s", status=1)
             assert spoiled(NETWORK) == ["node-2"]
         finally:
             for name, text in good.items():

@@ -39,10 +39,10 @@ async def test_surge_drain_loses_nothing(cluster, record):
     assert traffic.single.failures == traffic.pair.failures == []
 
 
-async def test_controller_drain_with_surge_loses_nothing(cluster, controller, record):
+async def test_controller_drain_loses_nothing(cluster, controller, record):
     async with under_traffic(cluster, "node-1") as traffic:
-        await cluster.vacate("request", "node-1", "--surge", "--wait")
+        await cluster.vacate("request", "node-1", "--wait")
         assert await cluster.evictable_pods("node-1") == []
 
-    record("Controller: one drain with `surge`", traffic)
+    record("Controller: one drain", traffic)
     assert traffic.single.failures == traffic.pair.failures == []

@@ -50,4 +50,4 @@ async def test_a_roll_and_a_rollout_share_a_pool(cluster, controller, record):
     ]
     assert max(map(len, cordoned)) == 1 and "pool all is full" in waits
     assert list(await controller.statuses()) == [RULED]
-    assert traffic.pair.failures == []
+    assert traffic.single.failures == traffic.pair.failures == []
