@@ -48,6 +48,14 @@ rbac:
   # Further rules for the ClusterRole, for example for a command that calls the API.
   extraRules: []
 
+# Admission policies on who asks for what: see docs/reference/rbac.md. They need Kubernetes 1.30.
+policy:
+  enabled: true
+  # Only those with the RBAC verb `use` on actions/NAME in the group vacate.dev may name one of these actions.
+  restrictedActions: []
+  # Users who may write Maintenances in the name of a rule or of another user, such as a backup tool.
+  trustedUsers: []
+
 service:
   port: 8080
   annotations: {}

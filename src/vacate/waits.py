@@ -58,6 +58,7 @@ class Code(Named):
     Exclusive = auto()
     Gate = auto()
     Halted = auto()
+    HeldByPerson = auto()
     OtherDomain = auto()
     OutsideWindow = auto()
     Paused = auto()

@@ -112,8 +112,9 @@ class Story:
         return self.note("roll_ended", task=ROLL, nodes=["a"], status=status, error=error, action="patch")
 
     def pair(self, sibling_ready):
-        self.pod("one", labels={PAIR: ""}).pod("two", "b", labels={PAIR: ""}, ready=sibling_ready)
-        return self.maintenance("Draining").held(M).pod("one", labels={PAIR: ""}, evicted=True)
+        labels = {PAIR: "", "app": "pair"}
+        self.pod("one", labels=labels).pod("two", "b", labels=labels, ready=sibling_ready)
+        return self.maintenance("Draining").held(M).pod("one", labels=labels, evicted=True)
 
     def when(self, wanted, change):
         return change(self) if wanted else self

@@ -3,10 +3,8 @@
 import asyncio
 import itertools
 
-from tests.fleets.judge import app_of, condition
+from tests.fleets.judge import SCALE_DOWN, app_of, condition
 from vacate.kube import kinds
-
-_SCALE_DOWN = "ToBeDeletedByClusterAutoscaler"
 
 
 async def _nothing(fleet):
@@ -95,12 +93,12 @@ async def _scale_down(fleet):
         before = unneeded()
         await asyncio.sleep(4)
         if node := min(before & unneeded(), default=None):
-            await fleet.set_taint(node, _SCALE_DOWN)
+            await fleet.set_taint(node, SCALE_DOWN)
             await asyncio.sleep(1)
             if node in unneeded():
                 await fleet.client.delete(kinds.NODES, node)
                 return
-            await fleet.set_taint(node, _SCALE_DOWN, present=False)
+            await fleet.set_taint(node, SCALE_DOWN, present=False)
 
 
 BACKGROUNDS = {

@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+SCALE_DOWN = "ToBeDeletedByClusterAutoscaler"
 GRACE_SECONDS = 2.0  # for a watch to deliver, and a command to start
 WITHDRAWN_SECONDS = 15.0  # a pod that is deleted sooner, as by a scale-down, has shown nothing
 
@@ -92,6 +93,9 @@ class Judge:
 
     def damage_shows(self, node, now, *, late):
         """Trouble that comes later is the update's if it shows on the first node, or on two."""
+        present = self._nodes.get(node, {"spec": {}})
+        if late and (not present or any(taint["key"] == SCALE_DOWN for taint in present["spec"].get("taints", ()))):
+            return  # it was well when the autoscaler took it
         self._damaged.add(node)
         if not late:
             self._seen_at = min(self._seen_at, now - GRACE_SECONDS * (node not in self._refusing))

@@ -21,7 +21,7 @@ def drained(*steps, **spec):
 
 
 def retiring(**spec):
-    return Life(steps=[PATCH], afterSteps="Remove", **spec).seeing(available={"p": 3}).admitted().ends().ends()
+    return Life(steps=[PATCH], afterSteps="Remove", **spec).admitted().ends().ends()
 
 
 def without_slot(life):
@@ -136,14 +136,14 @@ CASES = {
 
     "retired, still there": (lambda: retiring(), "Restoring Wait WaitingForRemoval cordon slot"),
     "retired, not replaced": (
-        lambda: retiring().seeing(available={"p": 2}).node_is(None), "Restoring Wait WaitingForRemoval slot"),
+        lambda: retiring().node_is(None), "Restoring Wait WaitingForRemoval slot"),
     "retired, never replaced": (
-        lambda: retiring().seeing(available={"p": 2}).node_is(None).later(hours=1), "Failed Wait NotRemoved slot"),
+        lambda: retiring().node_is(None).later(hours=1), "Failed Wait NotRemoved slot"),
     "retired, replaced late": (
-        lambda: retiring().seeing(available={"p": 2}).node_is(None).later(hours=1).seeing(available={"p": 3}),
+        lambda: retiring().node_is(None).later(hours=1).seeing(replacement="new"),
         "Succeeded Wait Succeeded"),
     "retired, no replacement wanted": (
-        lambda: retiring(waitForReplacement=False).seeing(available={"p": 2}).node_is(None),
+        lambda: retiring(waitForReplacement=False).node_is(None),
         "Succeeded Wait Succeeded"),
     "retired by someone else": (lambda: drained(afterSteps="Remove").node_is(None), "Succeeded Wait Succeeded"),
 

@@ -267,6 +267,8 @@ async def test_nodes_and_pods_are_the_only_permissions_needed(cluster):
         "pods",
         "pods/eviction",
         "resourcequotas",
+        "mutatingwebhookconfigurations",
+        "validatingwebhookconfigurations",
     }
 
     with pytest.raises(vacate.ForbiddenError, match="pods"):

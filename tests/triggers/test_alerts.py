@@ -61,7 +61,7 @@ async def replica(kubeconfig, token_file, clusters_dir=""):
 
 def alert(instance, status="firing", day=1, **labels):
     labels = {"alertname": "Disk", "instance": instance} | labels
-    return {"status": status, "labels": labels, "startsAt": f"2020-01-0{day}T00:00:00Z"}
+    return {"status": status, "labels": labels, "startsAt": f"2120-01-0{day}T00:00:00Z"}
 
 
 async def post(url, body, headers=None, token=TOKEN, tls=True, path="/v1/alerts"):
@@ -115,7 +115,7 @@ async def test_the_examples_with_a_real_alertmanager_and_two_clusters(controlled
         disk = {
             "labels": {"alertname": "DiskFailing", "instance": "192.0.2.7:9100"},
             "annotations": {"summary": "sda has bad sectors"},
-            "startsAt": timestamp(utcnow() - timedelta(minutes=1)),
+            "startsAt": timestamp(utcnow()),
         }
         await alertmanager.send(
             {"labels": spot | {"instance": "gone"}}, {"labels": spot | {"instance": "spot-1"}}, disk

@@ -246,8 +246,8 @@ spec:
                 enum: [Hold, Release, Remove]
                 description: Release the node, keep it, or wait for its deletion.
                 default: Release
-              waitForReplacement: {type: boolean, description: 'With Remove: succeed only once its pools have as many available
-                  nodes as before.', default: true}
+              waitForReplacement: {type: boolean, description: 'With Remove: succeed only once a new node is available in
+                  its pools.', default: true}
               nodeName:
                 type: string
                 maxLength: 253
@@ -282,6 +282,18 @@ spec:
                     lastTransitionTime: {type: string, format: date-time}
                 description: Admitted, Drained, Failed, Ready, Reconciling and Stalled.
               nodeUID: {type: string, description: Tells the node from a successor of the same name.}
+              machine:
+                description: The machine that was admitted. Steps get these values even after its Node has gone.
+                type: object
+                properties:
+                  address: {type: string, description: 'As in {address}.'}
+                  providerID: {type: string, description: 'As in {provider-id}.'}
+                  labels:
+                    type: object
+                    additionalProperties: {type: string}
+                    description: Its Node's, by which pools and actions select it.
+              hasWaited: {type: boolean, description: A Repair that could not be admitted at once.}
+              recurring: {type: string, description: Why its rule does not repair this machine again.}
               admittedAt: {type: string, format: date-time, description: Set while it has a place in its pools.}
               cordonedAt: {type: string, format: date-time, description: Set while it holds the cordon.}
               drained: {type: string, description: A digest of the drain options with which the node was emptied.}
@@ -345,10 +357,16 @@ spec:
               drainedAt: {type: string, format: date-time, description: When its latest drain ended.}
               recoveringSince: {type: string, format: date-time, description: 'When the node was back, and was released.'}
               beingRemoved: {type: boolean, description: 'The node was last seen Ready, and being deleted or tainted for removal.'}
-              availableBefore:
+              newestNodes:
+                description: 'With afterSteps: Remove, the newest nodes at admission. Only a newer one is a replacement.'
                 type: object
-                additionalProperties: {type: integer, format: int64}
-                description: 'With afterSteps: Remove, the available nodes of each pool, this one included.'
+                properties:
+                  created: {type: string, format: date-time, description: When they were created.}
+                  uids:
+                    type: array
+                    items: {type: string}
+                    description: The start of the UID of each.
+              replacement: {type: string, description: The UID of the Node that has replaced it.}
               attempts: {type: integer, format: int64, description: Failed attempts to drain.}
               nextRetry: {type: string, format: date-time, description: When the drain or step is tried again.}
               expectedStart: {type: string, format: date-time, description: Set when only time keeps it queued.}
@@ -773,6 +791,16 @@ spec:
                           must succeed before the others start., default: 1}
                       soak: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
                         description: How long the others wait after that., default: 0s}
+                      versionFrom:
+                        description: Where a node shows what it runs. One that shows the rollout's version needs no work.
+                          Set exactly one.
+                        type: object
+                        properties:
+                          label: {type: string, minLength: 1, maxLength: 316, description: The key of a label.}
+                          nodeInfo:
+                            type: string
+                            enum: [containerRuntimeVersion, kernelVersion, kubeletVersion, osImage]
+                            description: A field of status.nodeInfo.
                   node:
                     description: Asks for a node once, until the signal has cleared. Set exactly one.
                     type: object
@@ -797,6 +825,15 @@ spec:
                 description: 'Conditions and alerts: a signal from more nodes than this (at least 1) is not acted on.'
                 default: 20%
               dryRun: {type: boolean, description: 'Only say, in Events and the status, what it would ask for.', default: false}
+              repeats:
+                description: 'How often steps may run on one machine. After that its node is drained and kept. Default: on,
+                  for Repairs.'
+                type: object
+                properties:
+                  limit: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: How many times; 0 for
+                      no limit., default: 3}
+                  within: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
+                    description: In this much time., default: 24h}
               template:
                 description: 'A Maintenance''s spec without its node: a rule''s template.'
                 type: object
@@ -1003,8 +1040,8 @@ spec:
                     type: string
                     enum: [Hold, Release, Remove]
                     description: Release the node, keep it, or wait for its deletion.
-                  waitForReplacement: {type: boolean, description: 'With Remove: succeed only once its pools have as many
-                      available nodes as before.'}
+                  waitForReplacement: {type: boolean, description: 'With Remove: succeed only once a new node is available
+                      in its pools.'}
           status:
             description: Written by the controller.
             type: object

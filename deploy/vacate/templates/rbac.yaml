@@ -69,8 +69,8 @@ rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [vacate-ledger], verbs: [get, update]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
-  # The history.
-  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [create, delete]}
+  # The history, and what rules remember of machines.
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

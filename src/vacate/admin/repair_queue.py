@@ -6,8 +6,9 @@ from datetime import datetime
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from vacate.api.keys import OPERATION, SKIP_BACKOFF
+from vacate.api.keys import OPERATION, REQUESTED_BY, SKIP_BACKOFF
 from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.api.rule import RULES, MaintenanceRule, maintenance_name
 from vacate.clock import utcnow
@@ -16,7 +17,9 @@ from vacate.kube.client import Client
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node
 from vacate.kube.selectors import is_dns_name
+from vacate.nodes.cordon import identify, local_holder
 from vacate.tasks import gather
+from vacate.text import printable
 from vacate.triggers.repair.decide import choose_rule, find_node, is_enabled, operation_of, rules_for, suspension
 from vacate.triggers.requester import Requester, set_suspension
 from vacate.triggers.requests import rule_of
@@ -41,10 +44,13 @@ async def add(client: Client, operation: str, target: str, reason: str = "") -> 
         return rule_of(entry) == rule.name and entry.labels.get(OPERATION) == operation
 
     # An entry carries its own copy of the procedure, so that editing the rule cannot shift its steps midway.
+    me = await identify(client, local_holder("repair"))
     entry, created = await Requester(client, rule).create(
         node.name,
         f"repair {operation}: {reason}" if reason else f"repair {operation}",
+        work=replace(rule.spec.template, requestor=rule.spec.template.requestor or printable(me.by) or "repair"),
         labels={OPERATION: operation},
+        annotations={REQUESTED_BY: me.user} if me.user else {},
         suspend=suspension(None, enabled=is_enabled(rule)),
         replaces=lambda old: is_ours(old) and (old.terminating or old.status.phase == "Succeeded"),
     )

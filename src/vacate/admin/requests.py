@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from vacate.api import requests
-from vacate.api.keys import FORCE, RETRY
+from vacate.api.keys import FORCE, REQUESTED_BY, RETRY
 from vacate.api.maintenance import MAINTENANCES, Maintenance, MaintenanceSpec
 from vacate.clock import utcnow
 from vacate.errors import NotFoundError, VacateError
@@ -13,16 +13,19 @@ from vacate.kube.client import Client
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Object
 from vacate.kube.selectors import parse_selector
+from vacate.nodes.cordon import identify, local_holder
 from vacate.tasks import gather
 from vacate.text import name_some
 
 
 async def request(client: Client, name: str, spec: MaintenanceSpec) -> tuple[Maintenance, bool]:
     """Return the Maintenance and whether it is new. An identical one is reused, and one that succeeded is replaced."""
+    user = (await identify(client, local_holder("request"))).user
     item, created = await requests.create(
         client,
         name,
         spec,
+        annotations={REQUESTED_BY: user} if user else {},
         replaces=lambda old: old.status.phase == "Succeeded" and old.spec.node_name == spec.node_name,
     )
     if item.terminating:

@@ -1,6 +1,6 @@
 """Which request may take its node next, and what each of the others waits for."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from datetime import datetime, timedelta
 
 import msgspec
@@ -11,6 +11,7 @@ from vacate.admission.pools import CONTROL_PLANE, ROLL_POOL, Pool, closed_until
 from vacate.admission.quorum import quorum_wait
 from vacate.admission.states import PoolState, Request
 from vacate.durations import format_duration, timestamp
+from vacate.kube.objects import Node
 from vacate.text import name_some
 from vacate.waits import Code, Wait
 
@@ -112,28 +113,42 @@ def pool_wait(state: PoolState, request: Request, now: datetime) -> Wait | None:
     pool = state.pool
     if pool.problem:
         return Wait(Code.PoolInvalid, f"{pool} cannot be used: {pool.problem}")
-    if pool.paused:
-        return Wait(Code.Paused, f"{pool} is paused{pool.pause_note}")
+    if wait := _pause_wait(pool):
+        return wait
     for update in request.updates:
         if update in state.halted:
             return state.halted[update]
     if pool.name == CONTROL_PLANE.name:
-        busy = state.counted_against(request.state) & state.held
+        busy = state.counted_against(request) & state.held
         if wait := quorum_wait(request.node, busy, state.not_ready):
             return replace(wait, stalled=bool(busy) and busy <= state.failed)
     if request.state == "held":  # it takes no further slot
         return _time_wait(state, request, now)
     if not state.has_room_to_spare and (wait := _room_wait(state, request)):
         return wait
-    if state.zones and state.zones - {pool.zone_of(request.labels)}:
+    has_zone = state.zones and not (_repairs_dead_node(state, request) and state.held <= state.idle)
+    if has_zone and state.zones - {pool.zone_of(request.labels)}:
         return _zone_wait(pool, state.zones)
     if request.state != "notReady" and 0 < request.canary <= len(canaries := state.canaries.get(request.update, ())):
         return Wait(Code.Canary, f"the same steps have yet to succeed on the canary, {name_some(canaries)}")
     return _time_wait(state, request, now)
 
 
+def first_step_wait(pools: Iterable[Pool], node: Node, now: datetime, *, is_repair: bool = False) -> Wait | None:
+    """Asked of a node that is held, since its drain may have outlasted a window, or met a freeze or a pause."""
+    request, down = Request("", node.name, "held", (), is_repair=is_repair), set() if node.ready else {node.name}
+    waits = (
+        _pause_wait(pool) or _time_wait(PoolState(pool=pool, size=0, not_ready=down), request, now) for pool in pools
+    )
+    return max(filter(None, waits), key=lambda wait: (wait.until is not None, wait.until or now), default=None)
+
+
+def _pause_wait(pool: Pool) -> Wait | None:
+    return Wait(Code.Paused, f"{pool} is paused{pool.pause_note}") if pool.paused else None
+
+
 def _room_wait(state: PoolState, request: Request) -> Wait | None:
-    pool, limit, counted = state.pool, state.limit, state.counted_against(request.state)
+    pool, limit, counted = state.pool, state.limit, state.counted_against(request)
     stalled = bool(counted & state.failed) and counted & state.held <= state.failed
     if not limit:
         return Wait(Code.PoolFull, f"{pool} allows no node to be unavailable")
@@ -169,7 +184,13 @@ def _zone_wait(pool: Pool, zones: Set[str]) -> Wait:
     return Wait(Code.OtherDomain, f"{pool} is working in {pool.topology_key}={where}", pool=pool.name)
 
 
+def _repairs_dead_node(state: PoolState, request: Request) -> bool:
+    return request.is_repair and request.node in state.not_ready
+
+
 def _applies(state: PoolState, request: Request, rule: str) -> bool:
+    if rule == "Windows" and _repairs_dead_node(state, request):
+        return False  # its pods are down already
     return not (request.is_repair and rule in state.pool.bypass)
 
 

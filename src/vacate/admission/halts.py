@@ -39,7 +39,8 @@ class Standing(msgspec.Struct, frozen=True):
     selected: bool = True
     finished_at: datetime | None = None
     control_plane: bool = False
-    was_not_ready: bool = False  # so it proves nothing
+    is_no_proof: bool = False  # it was NotReady, or needed no work
+    is_blocked: bool = False  # it cannot go now, so it is a canary only if no other node can be
     rank: tuple[bool, ...] = ()  # the lowest makes the best canary
 
 
@@ -47,6 +48,7 @@ class Stage(msgspec.Struct, frozen=True):
     wait: Wait | None = None  # why a node on which the update has not begun may not start
     first: frozenset[str] = frozenset()  # those that may all the same
     soaking: frozenset[str] = frozenset()  # the canaries that have finished, while others wait for them
+    damaged: frozenset[str] = frozenset()  # the finished nodes whose damage halts it
 
     @property
     def halted(self) -> str:
@@ -73,16 +75,16 @@ def stage_of(
     stage, free, canaries = None, set[str](), set[str]()
     for is_control_plane in (control_plane_first, not control_plane_first) if canary else ():
         group = {name: node for name, node in nodes.items() if node.control_plane == is_control_plane}
-        done = (
-            name for name, node in group.items() if node.state == "Done" and node.selected and not node.was_not_ready
-        )
+        done = (name for name, node in group.items() if node.state == "Done" and node.selected and not node.is_no_proof)
         finished = heapq.nsmallest(canary, done, key=lambda name: nodes[name].finished_at or now)
         canaries.update(finished)
         if due and not stage and (stage := _canary_stage(group, finished, due, now, canary, soak, chosen)):
             stage = replace(stage, first=stage.first | free)
         free |= due.intersection(group)
     if damage := _damage_wait(damaged or {}, canaries):
-        return Stage(halt or damage, soaking=stage.soaking if stage else frozenset())
+        certain = (name for name, wait in (damaged or {}).items() if wait.code is not Code.Unproved)
+        halting = frozenset(certain if damage.code is Code.Halted else ())
+        return Stage(halt or damage, soaking=stage.soaking if stage else frozenset(), damaged=halting)
     if stage and stage.wait and halt:
         return replace(stage, wait=replace(halt, until=stage.wait.until))
     return stage or Stage(halt, frozenset(due if halt else ()))
@@ -102,7 +104,9 @@ def _canary_stage(
     candidates = [name for name in group if name in due]
     if len(finished) < canary and (started or candidates):
         room = canary - len(finished) - len(started)
-        first = heapq.nsmallest(room, candidates, key=lambda name: (name not in chosen, group[name].rank, name))
+        first = heapq.nsmallest(
+            room, candidates, key=lambda name: (group[name].is_blocked, name not in chosen, group[name].rank, name)
+        )
         message = f"waiting for the canary on {name_some(started)}" if started else ""
         return Stage(Wait(Code.Canary, message), frozenset(first), frozenset(finished if soak else ()))
     last = group[finished[-1]].finished_at if finished else None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from vacate.admission.holds import person_wait
 from vacate.admission.pools import CONTROL_PLANE, DEFAULT, Pool
 from vacate.admission.states import Held, NodeState, PoolHistory, PoolState
 from vacate.api.keys import HELD_BY, MAINTENANCE_HOLDER, ROLL_HOLDER
@@ -23,6 +24,7 @@ class _Groups(NamedTuple):
     being_removed: set[str]  # and Ready
     cordoned: set[str]
     cordoned_by_others: set[str]  # not by Maintenances alone
+    held_by_people: set[str]
     rolled: set[str]  # quorum members that a roll holds, with or without a slot
     locked: set[str]  # those of them on which a command runs
 
@@ -122,6 +124,7 @@ class PoolIndex:
                 taken[name].add(item.node)
         working = {item.node for item in held if not item.failed}
         in_repair = {item.node for item in held if item.is_repair}
+        busy = {item.node for item in held if not (item.failed or item.is_idle)}
         rolled = nodes.rolled - taken[CONTROL_PLANE.name]
         taken[CONTROL_PLANE.name] |= rolled
         early = cordons_due - nodes.unhealthy - nodes.cordoned_by_others
@@ -137,6 +140,7 @@ class PoolIndex:
                 size=self.sizes[name],
                 held=taken[name],
                 failed=taken[name] - working - rolled,
+                idle=taken[name] - busy - rolled,
                 in_repair=taken[name] & in_repair,
                 cordoned=cordoned[name],
                 cordoned_early=cordoned_early[name],
@@ -176,4 +180,5 @@ def _flags(node: Node) -> tuple[bool, ...]:
     by_others = cordoned and not all(name.startswith(MAINTENANCE_HOLDER) for name in other_holders(node, ""))
     rolled = by_others and is_quorum_member(node) and any(item.name.startswith(ROLL_HOLDER) for item in holders(node))
     being_removed = unhealthy and ready and bool(why_being_removed(node))
-    return not ready, unhealthy, being_removed, cordoned, by_others, rolled, rolled and bool(working_on(node))
+    by_people, locked = cordoned and bool(person_wait(node)), rolled and bool(working_on(node))
+    return not ready, unhealthy, being_removed, cordoned, by_others, by_people, rolled, locked

@@ -10,7 +10,7 @@ from vacate.admission.states import Request
 MOST_PASSES = 3  # how often the first in line yields to a node whose PDBs allow its disruptions
 LOOK_AHEAD = 50
 
-Rank = tuple[bool, bool, int, int, int, str]
+Rank = tuple[int, bool, bool, int, int, int, str]
 
 
 class Evictions(msgspec.Struct, frozen=True):
@@ -21,7 +21,7 @@ class Evictions(msgspec.Struct, frozen=True):
 
 
 def rank(request: Request, evictions: Evictions, allowed: Mapping[str, int], left: Mapping[str, int]) -> Rank:
-    """A node's place in a roll, whose nodes have no priority or age. The lowest goes first.
+    """A node's place in a roll, whose nodes have no age. The lowest goes first.
 
     `allowed` has each PDB's disruptions, and `left` those that the drains under way leave. Among equals the emptiest
     node wins: the first nodes' pods have no finished node to go to, so they move twice.
@@ -31,7 +31,8 @@ def rank(request: Request, evictions: Evictions, allowed: Mapping[str, int], lef
         closed += not allowed.get(pdb)
         if (short := count - left.get(pdb, 0)) > 0:
             lacking += short
-    return request.state != "held", request.state == "schedulable", closed, lacking, evictions.pods, request.node
+    is_new, is_available = request.state != "held", request.state == "schedulable"
+    return -request.priority, is_new, is_available, closed, lacking, evictions.pods, request.node
 
 
 def spend(left: dict[str, int], evictions: Evictions) -> None:

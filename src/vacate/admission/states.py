@@ -8,6 +8,7 @@ import msgspec
 
 from vacate.admission.halts import Update
 from vacate.admission.pools import Pool
+from vacate.api.maintenance import Maintenance
 from vacate.waits import Wait
 
 # `cordonedEarly`: only by queued Maintenances. `unavailable`: Ready, but cordoned by others or being removed.
@@ -39,6 +40,14 @@ class Held(NamedTuple):
     pools: tuple[str, ...]
     failed: bool = False
     is_repair: bool = False
+    is_idle: bool = False  # no work is under way: it is only held, or is fenced and waits to return
+
+    @classmethod
+    def by(cls, item: Maintenance, pools: tuple[str, ...]) -> "Held":
+        status = item.status
+        was_dead = item.is_repair and status.baseline is not None and not status.baseline.was_ready
+        is_idle = status.phase == "Drained" or (status.phase == "Restoring" and (item.has_fenced or was_dead))
+        return cls(item.spec.node_name, pools, status.phase == "Failed", item.is_repair, is_idle)
 
 
 class PoolHistory(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -65,6 +74,7 @@ class PoolState(msgspec.Struct, frozen=True, kw_only=True):
     size: int
     held: Set[str] = frozenset()
     failed: Set[str] = frozenset()  # held by failed work alone
+    idle: Set[str] = frozenset()  # held, with no work under way
     in_repair: Set[str] = frozenset()  # held by a Repair
     cordoned: Set[str] = frozenset()
     cordoned_early: Set[str] = frozenset()  # unavailable only because queued Maintenances have cordoned them
@@ -93,13 +103,14 @@ class PoolState(msgspec.Struct, frozen=True, kw_only=True):
         at_most = sum(map(len, (self.held, self.cordoned, self.cordoned_early, self.not_ready, self.unhealthy)))
         return at_most < self.limit - self.pool.reserve
 
-    def counted_against(self, node: NodeState) -> Set[str]:
+    def counted_against(self, request: Request) -> Set[str]:
         """A request whose node is unavailable anyway makes nothing worse, so fewer nodes count against it."""
-        match node:
+        match request.state:
             case "held":
                 return frozenset()
             case "notReady":
-                return self.held - self.failed - self.draining  # those wait for its repair
+                busy = self.held - self.failed - self.draining  # those wait for its repair
+                return busy - self.idle if request.is_repair else busy
             case "unavailable":
                 return self.held
             case "cordonedEarly":

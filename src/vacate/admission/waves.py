@@ -84,7 +84,7 @@ class _Queues:
         self._idle = {request.node: rank(request, evictions[request.node], allowed, allowed) for request in requests}
         self._kinds: defaultdict[tuple[tuple[str, ...], bool, Hashable], deque[Request]] = defaultdict(deque)
         for request in sorted(requests, key=lambda request: self._idle[request.node]):
-            kind = request.pools, request.node in serial, (request.state, request.updates)
+            kind = request.pools, request.node in serial, (request.state, request.updates, request.priority)
             self._kinds[kind].append(replace(request, blocked=None) if request.blocked else request)
         self._zones: dict[tuple[Hashable, str], defaultdict[str, deque[Request]]] = {}
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from vacate.api.keys import HISTORY, RULE
+from vacate.api.keys import HISTORY, REQUESTED_BY, RULE
 from vacate.api.maintenance import Maintenance, MaintenanceStatus
 from vacate.kube.kinds import Kind
 from vacate.kube.objects import Meta, Object
@@ -32,6 +32,7 @@ class HistoryRecord(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     node: str
     outcome: str  # Succeeded, Failed, Released or Cancelled
     requestor: str = ""
+    user: str = ""  # as the API server knows them
     reason: str = ""
     rule: str = ""
     work_class: str = msgspec.field(default="Planned", name="class")
@@ -71,10 +72,11 @@ def record_of(item: Maintenance, now: datetime) -> HistoryRecord:
         node=spec.node_name,
         outcome=outcome,
         requestor=_cut(spec.requestor, 128),
+        user=_cut(item.annotations.get(REQUESTED_BY, ""), 128),
         reason=_cut(spec.reason, 384),
         rule=item.labels.get(RULE, ""),
         work_class="Repair" if item.is_repair else "Planned",
-        version=spec.version or "",
+        version=next((step.version for step in status.steps if step.version), spec.version or ""),
         created_at=item.metadata.creation_timestamp,
         started_at=status.started_at or status.admitted_at,
         finished_at=(ended and status.finished_at) or item.metadata.deletion_timestamp or now.replace(microsecond=0),

@@ -17,6 +17,8 @@ TODO_PREFIX = "todo.vacate.dev/"  # taint, with a rule's name: that rule has yet
 PROGRESS_PREFIX = "rollout.vacate.dev/"  # annotation, with a rule's name: the node's last result
 ANSWERED_PREFIX = "answered.vacate.dev/"  # annotation, with a rule's name: the signals that it has acted on
 REMOTE_ANSWERED_PREFIX = "answered.remote.vacate.dev/"  # the same, for a rule in another cluster
+REPAIRED_PREFIX = "repaired.vacate.dev/"  # annotation, with a rule's name: its latest repairs, as UNIX_TIME:UID words
+REMOTE_REPAIRED_PREFIX = "repaired.remote.vacate.dev/"  # the same, for a rule in another cluster
 
 # On a Pod.
 SURGED = "vacate.dev/surged"  # label, by which a surged pod is found again
@@ -32,6 +34,7 @@ SUSPENDED_BY = "vacate.dev/suspended-by"  # annotation: who set spec.suspend, an
 BEFORE_DRAIN = "vacate.dev/before-drain"  # annotation: once admitted, it neither cordons nor goes on; says why
 DRAIN_AGAIN = "vacate.dev/drain-again"  # annotation: a new value has a drained node drained once more
 SKIP_BACKOFF = "vacate.dev/skip-backoff"  # annotation: the status.nextRetry that is not to be waited for
+REQUESTED_BY = "vacate.dev/requested-by"  # annotation: the user who created it, as the API server knows them
 ROLL_SLOT = "vacate.dev/roll-slot"  # label: it only holds a slot, for the roll of this name
 
 # On a MaintenancePool.
@@ -48,6 +51,8 @@ UNFINISHED = "vacate.dev/unfinished"  # finalizer: its trigger has yet to finish
 RULE = "vacate.dev/rule"  # label: that rule
 REMOTE_RULE = "vacate.dev/remote-rule"  # label, in place of RULE: the rule is in another cluster
 CAUSE = "vacate.dev/cause"  # annotation: the signal
+REPEATS = "vacate.dev/repeats"  # annotation: the rule's limit on repairs of one machine, as LIMIT/SECONDS
+DAMAGE = "vacate.dev/damage"  # annotation: what has become of its finished node, and halts the rollout
 ASKED = "vacate.dev/asked"  # annotation: a digest of the spec that the rule last asked for
 OWN_POOLS = "vacate.dev/own-pools"  # annotation: the rule supplies pools, which stand in for the default pool
 FROM_CONDITION = "vacate.dev/from-condition"  # annotation: a condition rule requested it
@@ -66,6 +71,9 @@ MACHINE_POOL = "vacate.dev/machine-config-pool"  # annotation: the MachineConfig
 
 # On a ControllerRevision.
 HISTORY = "vacate.dev/history"  # label: it holds the closing record of a Maintenance
+MACHINE = "vacate.dev/machine"  # label: its annotations are what rules remember of one machine
+NODE_UID = "vacate.dev/node-uid"  # annotation: the Node from which they were copied
+GONE_AT = "vacate.dev/gone-at"  # annotation: when that Node was found deleted, in Unix seconds
 
 # On a SriovNetworkNodeState.
 DRAINER = "vacate.dev/sriov-drainer"  # annotation: the rule that owes the daemon an Idle

@@ -16,7 +16,7 @@ from vacate.api.common import (
     Text,
     Version,
 )
-from vacate.api.keys import FIRING, FROM_CONDITION, OPERATION, ROLL_SLOT
+from vacate.api.keys import FIRING, FROM_CONDITION, OPERATION, REMOTE_RULE, ROLL_SLOT, RULE
 from vacate.kube.kinds import Kind
 from vacate.kube.objects import Meta, Object
 from vacate.kube.selectors import Selector
@@ -186,7 +186,7 @@ class Work(Part, frozen=True, kw_only=True):
         Literal["Release", "Hold", "Remove"], Doc(description="Release the node, keep it, or wait for its deletion.")
     ] = "Release"
     wait_for_replacement: Annotated[
-        bool, Doc(description="With Remove: succeed only once its pools have as many available nodes as before.")
+        bool, Doc(description="With Remove: succeed only once a new node is available in its pools.")
     ] = True
 
 
@@ -242,6 +242,21 @@ class WorkloadsBefore(Part, frozen=True, kw_only=True):
     unready: Annotated[str, Doc(description="One for each pod that was not Ready.")] = ""
 
 
+class Machine(Part, frozen=True, kw_only=True):
+    """The machine that was admitted. Steps get these values even after its Node has gone."""
+
+    address: Annotated[str, Doc(description="As in {address}.")] = ""
+    provider_id: Annotated[str, Doc(description="As in {provider-id}.")] = msgspec.field(default="", name="providerID")
+    labels: Annotated[dict[str, str], Doc(description="Its Node's, by which pools and actions select it.")] = {}
+
+
+class NewestNodes(Part, frozen=True, kw_only=True):
+    """With afterSteps: Remove, the newest nodes at admission. Only a newer one is a replacement."""
+
+    created: Annotated[datetime | None, Doc(description="When they were created.")] = None
+    uids: Annotated[tuple[str, ...], Doc(description="The start of the UID of each.")] = ()
+
+
 class MaintenanceStatus(Part, frozen=True, kw_only=True):
     """Written by the controller."""
 
@@ -254,6 +269,9 @@ class MaintenanceStatus(Part, frozen=True, kw_only=True):
     node_uid: Annotated[str, Doc(description="Tells the node from a successor of the same name.")] = msgspec.field(
         default="", name="nodeUID"
     )
+    machine: Machine | None = None
+    has_waited: Annotated[bool, Doc(description="A Repair that could not be admitted at once.")] = False
+    recurring: Annotated[str, Doc(description="Why its rule does not repair this machine again.")] = ""
     admitted_at: Annotated[datetime | None, Doc(description="Set while it has a place in its pools.")] = None
     cordoned_at: Annotated[datetime | None, Doc(description="Set while it holds the cordon.")] = None
     drained: Annotated[str, Doc(description="A digest of the drain options with which the node was emptied.")] = ""
@@ -275,9 +293,8 @@ class MaintenanceStatus(Part, frozen=True, kw_only=True):
     being_removed: Annotated[
         bool, Doc(description="The node was last seen Ready, and being deleted or tainted for removal.")
     ] = False
-    available_before: Annotated[
-        dict[str, int], Doc(description="With afterSteps: Remove, the available nodes of each pool, this one included.")
-    ] = {}
+    newest_nodes: NewestNodes | None = None
+    replacement: Annotated[str, Doc(description="The UID of the Node that has replaced it.")] = ""
     attempts: Annotated[int, Doc(description="Failed attempts to drain.")] = 0
     next_retry: Annotated[datetime | None, Doc(description="When the drain or step is tried again.")] = None
     expected_start: Annotated[datetime | None, Doc(description="Set when only time keeps it queued.")] = None
@@ -311,6 +328,25 @@ class Maintenance(Object):
         return self.labels.get(ROLL_SLOT, "")
 
     @property
+    def rule(self) -> str:
+        """The rule that requested it, in this cluster or another, or ""."""
+        return self.labels.get(RULE) or self.labels.get(REMOTE_RULE, "")
+
+    @property
+    def has_run(self) -> bool:
+        """Whether a step has started."""
+        return any(step.attempt for step in self.status.steps)
+
+    @property
+    def has_fenced(self) -> bool:
+        return any(step.action == OUT_OF_SERVICE and step.state == "Done" for step in self.status.steps)
+
+    @property
+    def has_signal(self) -> bool:
+        """Whether a condition or an alert asked for it."""
+        return FROM_CONDITION in self.annotations or FIRING in self.annotations
+
+    @property
     def waits_for_recovery(self) -> bool:
         wanted = self.spec.wait_for_recovery
         return bool(self.spec.steps) and (not self.is_repair if wanted is None else wanted)
@@ -332,7 +368,7 @@ class Maintenance(Object):
     def is_repair(self) -> bool:
         if self.spec.work_class:
             return self.spec.work_class == "Repair"
-        return FROM_CONDITION in self.annotations or FIRING in self.annotations or OPERATION in self.labels
+        return self.has_signal or OPERATION in self.labels
 
 
 def _unreadable_maintenance(metadata: Meta, cause: str) -> Maintenance:

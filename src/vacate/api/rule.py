@@ -6,13 +6,20 @@ from typing import Annotated
 
 from msgspec import Meta as Doc
 
-from vacate.api.common import API_VERSION, Part, Percentage, StatusCondition
+from vacate.api.common import API_VERSION, Count, Duration, Part, Percentage, StatusCondition
 from vacate.api.maintenance import Work
 from vacate.api.triggers import Trigger
 from vacate.kube.kinds import Kind
 from vacate.kube.objects import Meta, Object
 from vacate.kube.selectors import Selector, is_label_value, selector_problem
 from vacate.limits import as_number
+
+
+class Repeats(Part, frozen=True, kw_only=True):
+    """How often steps may run on one machine. After that its node is drained and kept. Default: on, for Repairs."""
+
+    limit: Annotated[Count, Doc(description="How many times; 0 for no limit.")] = 3
+    within: Annotated[Duration, Doc(description="In this much time.")] = "24h"
 
 
 class RuleSpec(Part, frozen=True, kw_only=True):
@@ -25,6 +32,7 @@ class RuleSpec(Part, frozen=True, kw_only=True):
         Doc(description="Conditions and alerts: a signal from more nodes than this (at least 1) is not acted on."),
     ] = "20%"
     dry_run: Annotated[bool, Doc(description="Only say, in Events and the status, what it would ask for.")] = False
+    repeats: Repeats | None = None
     template: Work = Work()
 
     def node_limit(self, selected: int) -> int:

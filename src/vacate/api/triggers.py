@@ -110,12 +110,23 @@ class AlertTrigger(Part, frozen=True, kw_only=True):
     ] = "Hold"
 
 
+class VersionFrom(Part, frozen=True, kw_only=True):
+    """Where a node shows what it runs. One that shows the rollout's version needs no work. Set exactly one."""
+
+    label: Annotated[_Word | None, Doc(description="The key of a label.")] = None
+    node_info: Annotated[
+        Literal["kernelVersion", "kubeletVersion", "osImage", "containerRuntimeVersion"] | None,
+        Doc(description="A field of status.nodeInfo."),
+    ] = None
+
+
 class RolloutTrigger(Part, frozen=True, kw_only=True):
     """Takes every selected node through the template, once for each version. It halts at the first failure."""
 
     version: Annotated[Version, Doc(description="A new value starts a rollout. It replaces {version} in an action.")]
     canary: Annotated[Count, Doc(description="How many nodes must succeed before the others start.")] = 1
     soak: Annotated[Duration, Doc(description="How long the others wait after that.")] = "0s"
+    version_from: VersionFrom | None = None
 
 
 _Match = Annotated[str, Doc(min_length=1, max_length=1024)]

@@ -158,8 +158,9 @@ class FinishedNodes:
             self._outdated.add(node_of(pod))
             if _digest(pod) in self._moved and not self._proof.is_given:
                 self._proof.note(old, new, utcnow())
-            if new and new.status.phase == "Failed" and old and not (old.finished or new.terminating):
-                self._note(new, utcnow())  # at once, as its controller may delete it
+            has_failed = new and new.status.phase == "Failed" and old and not (old.finished or new.terminating)
+            if has_failed and (node := self._nodes.get(node_of(pod))) and not why_being_removed(node):
+                self._note(pod, utcnow())  # at once, as its controller may delete it
             if pod.uid in self._lost_readiness or pod.cannot_start or self._worse or self._failures or self._proof.lost:
                 self._on_suspicion()
 
@@ -214,10 +215,10 @@ class FinishedNodes:
 
     def _look_at(self, name: str, now: datetime) -> None:
         node, before = self._nodes.get(name), self._before_of(name) if name in self._finished else None
-        if not (node and before) or (node.ready and why_being_removed(node)):
+        if not (node and before):
             self._worse.pop(name, None)
             return
-        if node.cordoned and HELD_BY in node.annotations:
+        if why_being_removed(node) or (node.cordoned and HELD_BY in node.annotations):
             return  # someone else's work says nothing about the update, for better or for worse
         pods, expected = self._pods.by(node_of, name), before.expect_changes
         worse = {}
@@ -259,8 +260,10 @@ class FinishedNodes:
     def _still_counts(self, failure: _Failure, now: datetime) -> bool:
         old, name, age = failure.pod, node_of(failure.pod), now - failure.last_seen
         node, pod = self._nodes.get(name), self._pods.get(old.key)
-        if not (node and name in self._finished and self._before_of(name)) or why_being_removed(node):
+        if not (node and name in self._finished and self._before_of(name)):
             return False
+        if why_being_removed(node):
+            return failure.is_certain
         if pod and pod.uid == old.uid and not (pod.terminating or pod.finished):
             return not pod.ready or (
                 failure.is_certain and age.total_seconds() < min(_STABLE_SECONDS, self._patience / 4)

@@ -549,6 +549,10 @@ class NodeAddress(Value, frozen=True):
 
 class NodeInfo(Value, frozen=True):
     boot_id: str = msgspec.field(default="", name="bootID")
+    kernel_version: str = ""
+    kubelet_version: str = ""
+    os_image: str = ""
+    container_runtime_version: str = ""
 
 
 class NodeStatus(Slim):

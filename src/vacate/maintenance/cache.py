@@ -1,7 +1,7 @@
 """What the leader knows of the cluster: one informer of each kind, shared by admission, drains and triggers."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -33,6 +33,10 @@ class Replica:
     tasks: set[asyncio.Task[None]] = field(default_factory=set)  # stopped when the process ends
 
 
+async def _no_objection(_: Maintenance) -> str:
+    return ""
+
+
 @dataclass
 class Cache:
     client: Client  # refuses to write once this replica has stopped leading
@@ -49,6 +53,8 @@ class Cache:
     receives_alerts: bool = False
     supplied: dict[str, tuple[Pool, ...]] = field(default_factory=dict)
     damage: dict[str, tuple[Wait | None, Damage]] = field(default_factory=dict)  # by rule, with the halt for it
+    # The rules set this. It says why the rule of a Maintenance no longer wants its first step to start, or "".
+    look_again: Callable[[Maintenance], Awaitable[str]] = _no_objection
     admission_due: Wakeup = field(default_factory=Wakeup)
 
     def preflight(self, node: str, config: DrainConfig) -> Blocker | None:
@@ -68,7 +74,7 @@ class Cache:
 
     def damage_wait(self, item: Maintenance) -> Wait | None:
         """Why its rule's update may not reach its node."""
-        if not self.damage or any(step.attempt for step in item.status.steps):
+        if not self.damage or item.has_run:
             return None
         halt, damage = self.damage_of(item)
         return halt or damage.workload_wait(self.pods.by(node_of, item.spec.node_name))

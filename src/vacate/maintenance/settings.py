@@ -51,6 +51,14 @@ class Action(_Strict, frozen=True, kw_only=True):
     def nodes(self) -> Selector:
         return Selector(self.node_selector.match_labels, self.node_selector.match_expressions)
 
+    @property
+    def goes_by_provider_id(self) -> bool:
+        """Whether it finds its machine by nothing that another could take over."""
+        text = repr((self.command, self.http and self.http.url, self.job, self.prometheus and self.prometheus.query))
+        by_name = any(word in text for word in ("{node}", "{address}", "VACATE_NODE", "VACATE_ADDRESS"))
+        by_id = "{provider-id}" in text or "VACATE_PROVIDER_ID" in text
+        return by_id and not by_name and (self.job is None or self.run_on == "OtherNode")
+
 
 class Notification(_Strict, frozen=True, kw_only=True):
     url_file: str
@@ -96,7 +104,11 @@ def _problem(name: str, action: Action) -> str:
         return "expectOutput works with command and http only"
     if action.job is None:
         return "runOn works with job only" if action.run_on != "Node" else ""
+    if unknown := sorted(action.job.keys() - {"metadata", "spec"}):
+        return f"job is a pod template, with only metadata and spec. Move {unknown[0]} beside job, or into job.spec"
     spec = action.job.get("spec")
+    if isinstance(spec, dict) and (misplaced := sorted(spec.keys() & {"runOn", "expectOutput"})):
+        return f"{misplaced[0]} is no field of a pod. Move it beside job"
     if not (isinstance(spec, dict) and (containers := spec.get("containers")) and _are_mappings(containers)):
         return "job is a pod template, so it needs spec.containers"
     if action.run_on == "OtherNode" and "nodeName" in spec:

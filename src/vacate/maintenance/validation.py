@@ -22,6 +22,18 @@ _PROTECTED_KEYS = (
 )
 
 
+# These say what a node is. With another value, DaemonSets' pods leave it and volumes no longer fit it.
+_IDENTITY_LABELS = (
+    *(f"kubernetes.io/{name}" for name in ("os", "arch", "hostname", "role")),
+    *(f"node-role.kubernetes.io/{name}" for name in ("control-plane", "controlplane", "master", "etcd")),
+    "node.kubernetes.io/instance-type",
+    "node.kubernetes.io/windows-build",
+    "topology.kubernetes.io/*",
+    "beta.kubernetes.io/*",
+    "failure-domain.beta.kubernetes.io/*",
+)
+
+
 def problem_with(spec: Work, node: Node | None, settings: Settings) -> str:
     """The first problem, or "". Without a node, actions' node selectors go unchecked."""
     try:
@@ -66,7 +78,7 @@ def _check_while_held(wanted: WhileHeld, settings: Settings) -> None:
             raise ConfigError(
                 f"whileHeld: {key} is set by the step {OUT_OF_SERVICE}, which checks that the node is down"
             )
-        if _matches(key, _PROTECTED_KEYS):
+        if _matches(key, _PROTECTED_KEYS) or (key in wanted.labels and _matches(key, _IDENTITY_LABELS)):
             raise ConfigError(f"whileHeld: {key} is protected, and cannot be set by a Maintenance")
         if not _matches(key, settings.allowed_while_held_keys):
             raise ConfigError(f"whileHeld: {key} is not among the configuration's allowedWhileHeldKeys")

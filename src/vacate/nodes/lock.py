@@ -5,21 +5,22 @@ It is an annotation and not a Lease, because whoever may drain a node may patch 
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
 import msgspec
 
-from vacate.api.keys import WORKING
+from vacate.api.keys import STEP_POD, WORKING
 from vacate.clock import monotonic
 from vacate.durations import format_duration
 from vacate.errors import VacateError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
-from vacate.kube.objects import Node
+from vacate.kube.objects import Node, Pod
 from vacate.kube.writes import Patch, update
 from vacate.tasks import stop
+from vacate.text import name_some
 from vacate.waits import Code, Wait
 
 EXPIRY_SECONDS = 25.0
@@ -50,6 +51,14 @@ def working_on(node: Node) -> str:
     """The holder whose command or step runs on the node, or "". A killed holder is named until it is taken over."""
     claim = claim_on(node)
     return claim.holder if claim else ""
+
+
+def job_wait(node: Node, pods: Iterable[Pod], namespace: str) -> Wait | None:
+    """The pod of a controller's Job is work too, whichever node it is for, and until it has gone."""
+    running = [pod.key for pod in pods if STEP_POD in pod.labels and pod.namespace == namespace and not pod.finished]
+    if not running or node.unreachable:
+        return None
+    return Wait(Code.NodeLocked, f"pod {name_some(running)} of an action is running on node {node.name}")
 
 
 class NodeLock:

@@ -24,6 +24,7 @@ class Holder(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     labels: dict[str, str] = {}  # on the node for as long as this holder is
     annotations: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
+    personal: bool = False  # a Maintenance by which a person holds the node
     returned: tuple[str, ...] = ()  # workloads whose pod came back past the cordon after its eviction, and may stay
 
     @property

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from vacate.admission.decide import admit
+from vacate.admission.decide import admit, first_step_wait
 from vacate.admission.order import rank, spend
 from vacate.admission.pools import CONTROL_PLANE, ROLL_POOL
 from vacate.admission.quorum import quorum_wait
@@ -29,7 +29,7 @@ from vacate.tasks import until
 from vacate.waits import Code, Wait
 
 _CATCH_UP_SECONDS = 5.0
-_PASSING = (Code.Canary, Code.Soak, Code.ControlPlaneFirst)  # the roll's own progress ends these waits
+_PASSING = (Code.Canary, Code.Soak, Code.ControlPlaneFirst, Code.NotReady)  # the roll's own progress ends these waits
 # The codes that a roll's events have for its own flags and for the control plane.
 _ROLL_CODES = {
     (ROLL_POOL, Code.PoolFull): Code.Unavailable,
@@ -81,7 +81,8 @@ class RollAdmitter:
             if queue.index.declared or self.shared.stop
             else {}
         )
-        obstacle = next((wait for wait in waits.values() if wait.code not in _PASSING), result.obstacle)
+        held = (item.blocked for item in requests if item.blocked and item.blocked.code is Code.HeldByPerson)
+        obstacle = next((wait for wait in (*waits.values(), *held) if wait.code not in _PASSING), result.obstacle)
         return Forecast(result.waves, obstacle and _for_roll(obstacle))
 
     async def choose(self, draining: Collection[str]) -> str | Wait | None:
@@ -208,6 +209,10 @@ class RollAdmitter:
         }
         was = "schedulable" if name not in queue.index.nodes.unhealthy else queue.index.node_state(name)
         return bool(admit([Request(name, name, was, shared, before.labels)], states, utcnow()).admitted)
+
+    def has_missed_window(self, node: Node) -> bool:
+        """Whether a pause, a freeze or the end of a window has come since the node was admitted."""
+        return bool(first_step_wait((pool for pool in self.shared.pools if pool.selects(node)), node, utcnow()))
 
     def quorum_wait(self, name: str, nodes: Collection[Node]) -> Wait | None:
         """Before the command, when only the lock tells who works: others may have cordoned a member, and be waiting."""

@@ -20,6 +20,7 @@ class Canaries:
         timeout = fleet.options.ready_timeout
         self.watch = FinishedNodes(fleet.nodes, pods, self._before_of, self._is_untouched, timeout, on_change)
         self._on_change, self._soaking = on_change, frozenset[str]()
+        self._damaged = frozenset[str]()
         self.damage = Damage()
         self.halt: Wait | None = None  # for that damage
 
@@ -32,8 +33,11 @@ class Canaries:
         return state is not None and state.phase in ("todo", "draining")
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
-        """The update may be what killed a canary that vanishes in its soak, unless it was being removed while Ready."""
-        if old and not new and old.name in self._soaking and not (old.ready and why_being_removed(old)):
+        """A halt outlives its Node. The update may also be what killed a canary that vanishes in its soak."""
+        if not old or new:
+            return
+        was_removed = why_being_removed(old) and old.name not in self.damage.nodes
+        if old.name in self._damaged or (old.name in self._soaking and not was_removed):
             self._fleet.lose(old.name)
             self._on_change()
 
@@ -43,7 +47,8 @@ class Canaries:
         for name, state in self._fleet.states.items():
             self.watch.set_node(name, state.workloads, is_finished=state.is_done)
         self.damage = self.watch.damage()
-        wait = self.stage(set()).wait if self.damage.nodes else None
+        stage = self.stage(set()) if self.damage.nodes else Stage()
+        wait, self._damaged = stage.wait, stage.damaged
         self.halt = wait if wait and wait.code in (Code.Halted, Code.Unproved) else None
 
     def damage_wait(self, name: str) -> Wait | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from vacate.admission.holds import person_wait
 from vacate.api.keys import ROLL, ROLL_HOLDER
 from vacate.clock import utcnow
 from vacate.drain.cordoning import explain_delay
@@ -38,6 +39,7 @@ from vacate.roll.state import (
     with_taint,
 )
 from vacate.text import name_some
+from vacate.waits import Wait
 
 
 class Fleet:
@@ -99,6 +101,20 @@ class Fleet:
 
     def warn(self, code: str, message: str) -> None:
         Reporter("", self.on_event)("warning", code=code, message=message)
+
+    def note_named(self, names: Sequence[str]) -> None:
+        for name in self.states.keys() & set(names):
+            self.states[name] = replace(self.states[name], is_named=True)
+
+    def person_wait(self, node: Node) -> Wait | None:
+        """Why a person's hold keeps the command off the node."""
+        me, is_named = self.holder, self.states[node.name].is_named
+
+        def is_own(holder: Holder) -> bool:
+            return is_named and holder.by == me.by and (holder.user == me.user or not (holder.user and me.user))
+
+        wait = person_wait(node, is_own)
+        return wait and replace(wait, fix="If that is you, name the node in place of selecting it")
 
     def needs_command(self, name: str) -> bool:
         node = self.nodes.get(name)

@@ -29,7 +29,7 @@ from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node, Pod, node_of
 from vacate.kube.replies import is_refusal
-from vacate.nodes.lock import NodeLock, working_on
+from vacate.nodes.lock import NodeLock, job_wait, working_on
 from vacate.nodes.record import hold_patch, is_held_by, release_patch
 from vacate.nodes.rules import is_quorum_member
 from vacate.roll.admitter import RollAdmitter
@@ -162,10 +162,11 @@ class NodeRoll:
                 check = await check_drained(fleet.client, name, fleet.holder, self._drain)
             if emergency := stopping.result():
                 raise TurnedBackError(emergency)
-            if self._admitter.canaries.damage_wait(name) and not state.command_started:
-                raise TurnedBackError
             if check.node is None or check.node.uid != node.uid:
                 raise NotFoundError(f"node {name} was deleted", code=404)
+            is_late = self._admitter.canaries.damage_wait(name) or self._admitter.has_missed_window(check.node)
+            if fleet.person_wait(check.node) or (is_late and not state.command_started):
+                raise TurnedBackError
             if check.drained:
                 return check.node
             if check.code != "PodsRemain":
@@ -196,6 +197,13 @@ class NodeRoll:
     async def _take_lock(self) -> None:
         async with self._within(self._drain.timeout, "its command could not start", "--timeout"):
             await self._lock.acquire(self._on_wait, explain=self._fleet.explained)
+            await until(self._has_no_job, self._pods, self._fleet.nodes)
+
+    def _has_no_job(self) -> bool:
+        node = self._fleet.nodes.get(self._name)
+        if wait := node and job_wait(node, self._pods.by(node_of, self._name), self._drain.step_namespace):
+            self._on_wait(wait)
+        return not wait
 
     async def _wait_for_quorum(self) -> None:
         """Asked again with the lock held: a member may have failed during the drain, or another roll have taken one."""

@@ -47,6 +47,7 @@ class RollQueue:
         )
         self.index = PoolIndex((), {}, ())
         self._last_zone: str | None = None
+        self._told: dict[str, Wait] = {}  # the people's holds of which it has warned
         self._probes: dict[str, float] = {}  # when each was first seen
         self.serial: Collection[str] = ()  # the nodes whose drains could wait for each other
 
@@ -76,7 +77,7 @@ class RollQueue:
         waiting = (name for name in self._fleet.unfinished if name not in self._active)
         theirs = {item.node for item in self.held_by_maintenances()} & self.index.nodes.cordoned
         requests = [self._request(node, node.name in theirs) for node in map(self._fleet.nodes.get, waiting) if node]
-        requests = self._behind_canaries(requests)
+        requests = self._behind_canaries(self._dead_ones_last(requests))
         members = {node.name for node in self._fleet.nodes.by(is_quorum_member, True)} - self.index.nodes.being_removed
         if not (first := members.intersection(self._fleet.unfinished)):
             return requests
@@ -84,6 +85,24 @@ class RollQueue:
         return [
             replace(request, blocked=wait) if follows_control_plane(request) and _is_vague(request.blocked) else request
             for request in requests
+        ]
+
+    def _dead_ones_last(self, requests: list[Request]) -> list[Request]:
+        """The command may fail there, and stop the roll. But it may be the cure, so they go if nothing else can."""
+        dead = {item.node for item in requests if item.state == "notReady" and item.pools}
+        if not (late := {name for name in dead if not self._fleet.states[name].is_named}):
+            return requests
+        others = [item for item in requests if item.node not in dead and not item.blocked]
+        states = self.states()
+        filled = {name for name, state in states.items() if len(state.unavailable - state.held) >= state.limit}
+        if not (self._active or any(filled.isdisjoint(item.pools) for item in others)):
+            return requests
+        wait = Wait(Code.NotReady, f"NotReady nodes go last: {name_some(late)}")
+        return [
+            replace(item, priority=-1, blocked=item.blocked or wait)
+            if item.node in late and filled.isdisjoint(item.pools)
+            else item
+            for item in requests
         ]
 
     def _behind_canaries(self, requests: list[Request]) -> list[Request]:
@@ -118,7 +137,10 @@ class RollQueue:
         if not self._fleet.needs_command(name):  # it only has to come back, which no pool may hold up
             return Request(name, name, state, (), labels)
         pools, others = index.must_fit(name, ROLL_POOL), self._shared.maintenances
-        blocked = index.removal_wait(node)
+        if (blocked := self._fleet.person_wait(node)) and self._told.get(name) != blocked:
+            self._told[name] = blocked
+            self._fleet.warn(blocked.code, f"the roll leaves a node for later: {blocked}")
+        blocked = blocked or index.removal_wait(node)
         if others is not None and not index.declared.keys().isdisjoint(pools):
             blocked = blocked or exclusion_wait(filter(_is_admitted, others.by(node_name_of, name)))
         if name in self.serial and (busy := [other for other in self._active if other in self.serial]):
@@ -158,7 +180,7 @@ class RollQueue:
         for item in maintenances.by(_is_admitted, True):
             if item.roll != fleet.name or item.spec.node_name in fleet.missing:
                 held = self._held_by_other(item.spec.node_name, item.status.node_uid)
-                yield held._replace(failed=item.status.phase == "Failed", is_repair=item.is_repair)
+                yield Held.by(item, held.pools)
 
     def _probed(self) -> Iterator[Held]:
         """The leader decides on what was written before its probe, so such a node may be about to be cordoned."""

@@ -92,6 +92,7 @@ async def open_roll(
             selected, holder = await find_nodes_as(client, names, selector, holder)
         async with AsyncExitStack() as stack:
             fleet = Fleet(client, nodes, selected, selector, holder, options, drain.timeout, send)
+            fleet.note_named(names)
             shared = Shared(client, stack, fleet.warn, ignore_pools=options.ignore_pools)
             pods = Informer(client, PODS)
             await gather((stack.enter_async_context(pods), shared.refresh()))

@@ -72,7 +72,9 @@ class Shared:
             await self._open_pools()
             return self.stop
         with suppress(NotFoundError):
-            return stop_wait(await self._client.list(POOLS))
+            for pool in (pools := await self._client.list(POOLS)):
+                self._pools.put(pool)
+            return stop_wait(pools)
         return None
 
     async def _open_pools(self) -> None:

@@ -42,6 +42,7 @@ class RollState(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     phase: Phase = "todo"
     failed: bool = False
     was_not_ready: bool = False  # when its turn began, so it is no canary
+    is_named: bool = False  # the user named it, and so it goes even while they hold it, or it is NotReady
     checks: Checks | None = None
     boot_id: str = ""  # from before the command
     finished: datetime | None = None

@@ -1,13 +1,14 @@
 """The trigger contract. A `Controller` observes and decides; its `Context` schedules it, and acts on its decisions."""
 
-from collections.abc import Callable, Collection, Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractContextManager, AsyncExitStack, suppress
 from typing import Any, Generic, TypeVar
 
 from vacate.api.keys import UNFINISHED
 from vacate.api.maintenance import Maintenance, Work
 from vacate.api.pool import MaintenancePool
-from vacate.api.rule import RULES, MaintenanceRule
+from vacate.api.rule import RULES, MaintenanceRule, RuleStatus
 from vacate.errors import ApiError, NotFoundError
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES, T
@@ -21,14 +22,22 @@ from vacate.nodes.taints import set_taint, taint_patch
 from vacate.tasks import Wakeup, gather, until
 from vacate.triggers import memory
 from vacate.triggers.decision import Decision
+from vacate.triggers.machines import Machines
 from vacate.triggers.report import INVALID, RuleError, RuleReport, rule_reference
-from vacate.triggers.requester import Requester
-from vacate.triggers.requests import over_max_nodes, rule_of, todo_taint
+from vacate.triggers.requester import Requester, take_back
+from vacate.triggers.requests import is_paused, is_untouched, over_max_nodes, rule_of, todo_taint
 from vacate.triggers.window import Window, fills_window, group_of
 
 S = TypeVar("S")
 _WHOLE_RULE = ""  # the key in the work queue that is no node's name
 _WORKERS = 8
+_ANSWER_SECONDS = 2.0
+
+
+def _is_uninitialized(node: Node) -> bool:
+    """Its cloud has yet to say which machine it is."""
+    taints = (taint.key for taint in node.spec.taints)
+    return not node.spec.provider_id and "node.cloudprovider.kubernetes.io/uninitialized" in taints
 
 
 class Controller(Generic[S]):
@@ -55,7 +64,7 @@ class Controller(Generic[S]):
 
     async def reconcile(self, name: str) -> float | None:
         """Decide for a node, which may be gone or not selected, and pass that to `context.apply`."""
-        return None
+        raise NotImplementedError
 
     async def reconcile_rule(self) -> float | None:
         """Writes that belong to no one node. Called after any change."""
@@ -65,7 +74,8 @@ class Controller(Generic[S]):
 class Context:
     """Runs one version of one rule. With `dryRun`, `apply` and `annotate_node` change nothing."""
 
-    def __init__(self, cache: Cache, rules: Informer[MaintenanceRule], report: RuleReport) -> None:
+    def __init__(self, cache: Cache, rules: Informer[MaintenanceRule], machines: Machines, report: RuleReport) -> None:
+        self.machines = machines
         self.cache, self._rules, self.report, self.rule = cache, rules, report, report.rule
         self.dry_run = self.rule.spec.dry_run
         self._requester = Requester(cache.client, self.rule, cache.recorder, cache)
@@ -82,6 +92,7 @@ class Context:
         self._unobserved: set[str] = set()
         self._problems: dict[str, str] = {}  # the reason of each node's
         self._may_request = self._may_steer = True
+        self._asking: dict[str, asyncio.Future[str]] = {}  # by node: who awaits the next decision
         self._too_many = ""  # why queued work is suspended, while maxNodes is exceeded
 
     # What a controller reads.
@@ -95,6 +106,11 @@ class Context:
         """All that carry this rule's label, whatever their names."""
         return self.cache.maintenances.by(rule_of, self.rule.name)
 
+    @property
+    def status(self) -> RuleStatus:
+        """As it is now; `rule` is as it was when this version began."""
+        return (self._rules.get(self.rule.name) or self.rule).status
+
     def answered(self, node: Node | None) -> list[str]:
         return memory.answered(node, self._requester.memory_key) if node else []
 
@@ -104,6 +120,9 @@ class Context:
     def enter(self, manager: AbstractContextManager[object]) -> None:
         """It is left when the controller ends."""
         self._stack.enter_context(manager)
+
+    def on_end(self, callback: Callable[[], Awaitable[None]]) -> None:
+        self._stack.push_async_callback(callback)
 
     async def watch(self, informer: Informer[T], on_change: Callable[[T | None, T | None], None]) -> Informer[T]:
         """Run an informer of the controller's own. If it fails, the controller is restarted."""
@@ -143,13 +162,14 @@ class Context:
             self._problems[node] = reason
         self.report.problem(reason, message, node)
 
-    def count_signals(self, firing: Collection[str], selected: int, signal: str) -> None:
-        """While more than `maxNodes` have the signal, nothing is requested and nothing queued starts."""
+    def count_signals(self, firing: Collection[str], selected: int, signal: str) -> bool:
+        """While more than `maxNodes` have the signal, nothing is requested and no work starts. Return whether so."""
         message = over_max_nodes(self.rule, firing, selected, signal)
         self.report.problem("TooManyNodes", message)
         if bool(message) != bool(self._too_many):
             self._too_many = message and f"more nodes than maxNodes have the {signal}"
             self.enqueue_all()
+        return bool(message)
 
     def announce(self, node: str, cause: str) -> None:
         self.report.did(self._requester.announce("Requested", node, cause).message)
@@ -159,11 +179,17 @@ class Context:
     async def apply(self, name: str, decision: Decision) -> None:
         node, item = self.cache.nodes.get(name), self.maintenance(name)
         wanted = bool(decision.request) and not item and self.selects(node) and self._may_request and not self._too_many
+        wanted &= not (node and _is_uninitialized(node))
+        if (asking := self._asking.pop(name, None)) and not asking.done():
+            is_dry = "dryRun is set" if self.dry_run else ""
+            asking.set_result(decision.withdraw or decision.objection or self._too_many or is_dry)
         self._wanted.pop(name, None)
         if node and self._node_patch(node, decision):
             self._wanted[name] = decision
             self._node_writes.enqueue(name)
         if self.dry_run:
+            if item and is_untouched(item) and not is_paused(item) and await take_back(self.cache, item):
+                self.report.did(self._requester.announce("Withdrawn", name, "dryRun is set").message)
             return self._pretend(name, decision.request if wanted else "")
         if node and self._controller.windowed and (wanted or (item and fills_window(item))):
             wanted &= self._window.enter(name, group_of(node, self.cache.pools.values()), force=not wanted)
@@ -242,6 +268,13 @@ class Context:
             self.enqueue_all()
             await gather((self._queue.run(), self._node_writes.run(), self._raise_informer_error()))
 
+    async def look_again(self, node: str) -> str:
+        """Decide for the node once more. Return why its first step may not start, or ""."""
+        answer = self._asking[node] = asyncio.get_running_loop().create_future()
+        self.enqueue(node)
+        await asyncio.wait([answer], timeout=_ANSWER_SECONDS)
+        return answer.result() if answer.done() else "it has not answered; its status says why"
+
     async def remove_taints(self) -> None:
         """For a rule that no longer steers pods."""
         for node in list(self.cache.nodes.values()):
@@ -260,6 +293,8 @@ class Context:
             except Exception:
                 self._unobserved |= names  # nothing is decided from a part of the picture
                 raise
+        if (node := self.cache.nodes.get(key)) and self.machines.is_owed(node):
+            return _ANSWER_SECONDS
         return await (self._controller.reconcile(key) if key else self._controller.reconcile_rule())
 
     def _on_result(self, key: str, error: Exception | None) -> None:

@@ -13,6 +13,7 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
     request: str = ""  # the cause for which to create its Maintenance
     withdraw: str = ""  # why to delete it; with `request`, a new one takes its place
     suspend: str = ""  # why the rule suspends it; when empty, the rule's suspension is lifted
+    objection: str = ""  # why its first step may not start now, though it keeps its node
     retry: str = ""  # the change that is a reason to retry it, with the whole of `work`
     work: Work | None = None  # in place of the template; later changes to it reach the Maintenance
     annotations: Mapping[str, str | None] = {}  # for the Maintenance; None removes one

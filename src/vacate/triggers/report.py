@@ -51,7 +51,7 @@ class RuleReport:
         self._action: tuple[str, datetime] | None = None
         # A rule may have a Maintenance for every node, so these are updated one change at a time. Both go by name.
         self._active: dict[str, str] = {}  # the node of each that has not succeeded
-        self._invalid: dict[str, str] = {}  # what is wrong with each that cannot start
+        self._invalid: dict[str, tuple[str, str]] = {}  # the reason and message of each that needs a person
         self.would_request: set[str] = set()
         self.rollout: RolloutStatus | None = None
         self.waiting = ""  # the Ready message while nothing is wrong
@@ -99,7 +99,9 @@ class RuleReport:
             if new.status.phase != "Succeeded":
                 self._active[new.name] = new.spec.node_name
             if invalid := new.status.invalid:
-                self._invalid[new.name] = invalid.message[:512]
+                self._invalid[new.name] = "InvalidRequest", f"Maintenance {new.name} waits for {invalid.message[:512]}"
+            elif new.status.phase == "Failed" and new.status.failure_reason in ("Recurring", "KubeletAlive"):
+                self._invalid[new.name] = new.status.failure_reason, new.status.failure[:512]
         if before != (self._active.get(item.name), self._invalid.get(item.name)):
             self.changed()
 
@@ -108,8 +110,7 @@ class RuleReport:
         if self._action:
             action, time = self._action
         problems = dict(self._problems)
-        for name, wait in self._invalid.items():
-            problems["InvalidRequest", name] = f"Maintenance {name} waits for {wait}"
+        problems |= {(reason, name): message for name, (reason, message) in self._invalid.items()}
         refused = stored.refused if self.shared else None
         if refused:
             problems[refused.reason, "refused"] = refused.message

@@ -21,7 +21,15 @@ from vacate.maintenance.cache import Cache
 from vacate.text import printable
 from vacate.triggers import memory
 from vacate.triggers.decision import Decision
-from vacate.triggers.requests import is_queued, request_spec, rule_of
+from vacate.triggers.requests import (
+    has_lost_node,
+    is_paused,
+    is_queued,
+    is_untouched,
+    repeats_of,
+    request_spec,
+    rule_of,
+)
 from vacate.triggers.spec_sync import asked, is_in_sync, spec_patch
 
 Action = Literal["Requested", "Withdrawn", "DryRun"]
@@ -80,6 +88,9 @@ class Requester:
 
         `too_many` is why maxNodes stops the rule. For `enforce`, see `set_suspension`.
         """
+        is_kept = item and item.spec.steps and is_untouched(item) and is_paused(item) and not has_lost_node(item, node)
+        if is_kept and decision.withdraw:  # the next request would lack the person's pause
+            return Applied("Unchanged")
         applied, requests_one = Applied("Unchanged"), bool(decision.request) and (not item or bool(decision.withdraw))
         if requests_one and not self.selects(node):
             return Applied("NotSelected")
@@ -157,7 +168,7 @@ class Requester:
             self.name_for(node),
             request_spec(rule, node, cause, work),
             labels={self.label: rule, **(labels or {})},
-            annotations={CAUSE: cause, **(annotations or {})},
+            annotations={CAUSE: cause, **repeats_of(self._rule, work), **(annotations or {})},
             suspended_by=suspended_by | ({requests.rule_name(rule): suspend} if suspend else {}),
             replaces=replaces,
             wait_seconds=_REPLACE_SECONDS,
@@ -185,6 +196,13 @@ async def remember(
 
     with suppress(NotFoundError):
         await update(client, NODES, node, decide, informer=informer)
+
+
+async def take_back(cache: Cache, item: Maintenance) -> bool:
+    """Withdraw a request as though it had never been made, so that its signal is news again."""
+    if node := cache.nodes.get(item.spec.node_name):
+        await remember(cache.client, node, ANSWERED_PREFIX + rule_of(item), lambda _: (), cache.nodes)
+    return await delete(cache.client, item, cache.maintenances)
 
 
 async def set_suspension(

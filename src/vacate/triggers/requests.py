@@ -1,14 +1,17 @@
 """The Maintenance that a rule asks for, and what triggers read from one. Pure."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import asdict, replace
 
-from vacate.api.keys import RULE, TODO_PREFIX
+from vacate.api.keys import MAINTENANCE_HOLDER, REPEATS, RULE, TODO_PREFIX
 from vacate.api.maintenance import Maintenance, MaintenanceSpec, Work
-from vacate.api.requests import recorded_suspensions, rule_name
-from vacate.api.rule import MaintenanceRule
+from vacate.api.requests import TEMPLATE, recorded_suspensions, rule_name, suspensions
+from vacate.api.rule import MaintenanceRule, Repeats
+from vacate.durations import parse_duration
 from vacate.kube.objects import Node, Taint
+from vacate.nodes.record import holders
+from vacate.nodes.rules import OUT_OF_SERVICE
 from vacate.text import name_some
 
 
@@ -52,6 +55,36 @@ def is_queued(maintenance: Maintenance) -> bool:
 
 def has_started_steps(maintenance: Maintenance) -> bool:
     return any(step.attempt or step.state != "Waiting" for step in maintenance.status.steps)
+
+
+def is_untouched(maintenance: Maintenance) -> bool:
+    """Whether it is queued, or has yet to start the first of its steps."""
+    is_open = not (maintenance.terminating or maintenance.has_run or is_finished(maintenance))
+    return is_open and (is_queued(maintenance) or (bool(maintenance.spec.steps) and not has_started_steps(maintenance)))
+
+
+def is_paused(maintenance: Maintenance) -> bool:
+    """By a person."""
+    return bool(suspensions(maintenance).keys() - {TEMPLATE, rule_name(maintenance.rule)})
+
+
+def is_down_for_work(node: Node, maintenances: Iterable[Maintenance]) -> bool:
+    """Whether it is fenced, or work has taken it down. Then its signal says nothing about a storm."""
+    if node.ready:
+        return False
+    by_others = any(not holder.name.startswith(MAINTENANCE_HOLDER) or holder.personal for holder in holders(node))
+    by_steps = any(item.has_run and item.status.admitted_at for item in maintenances)
+    return by_others or by_steps or any(taint.key == OUT_OF_SERVICE.key for taint in node.spec.taints)
+
+
+def repeats_of(rule: MaintenanceRule, work: Work) -> dict[str, str]:
+    """The annotation by which the life cycle keeps its repairs from looping."""
+    trigger = rule.spec.trigger
+    repairs = work.work_class == "Repair" if work.work_class else trigger.condition or trigger.alert or trigger.repair
+    repeats = rule.spec.repeats or (Repeats() if repairs else None)
+    if not (repeats and repeats.limit and work.steps):
+        return {}
+    return {REPEATS: f"{repeats.limit}/{int(parse_duration(repeats.within))}"}
 
 
 def is_finished(maintenance: Maintenance) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
+from vacate.api.keys import CAUSE, OPERATION
 from vacate.api.maintenance import Maintenance
 from vacate.api.rule import RULES, MaintenanceRule, rule_problem
 from vacate.errors import NotFoundError
@@ -11,8 +12,10 @@ from vacate.kube.informer import Informer
 from vacate.kube.workqueue import WorkQueue
 from vacate.maintenance.cache import Cache
 from vacate.tasks import gather, stop
+from vacate.triggers.alerts.decide import why_ended
 from vacate.triggers.context import Context
 from vacate.triggers.garbage import collect_garbage
+from vacate.triggers.machines import Machines
 from vacate.triggers.registry import CONTROLLERS
 from vacate.triggers.report import INVALID, RuleError, RuleReport
 from vacate.triggers.requests import rule_of
@@ -23,16 +26,21 @@ _MOST_RULES = 10_000
 
 async def run_rules(cache: Cache) -> None:
     """Never returns. Nothing that is wrong with one rule stops another."""
-    async with Informer(cache.client, RULES) as rules:
+    machines, rules = Machines(cache), Informer(cache.client, RULES)
+    runner = _Runner(cache, rules, machines)
+    cache.look_again = runner.look_again
+    await machines.load()
+    async with rules:
         loops = [controller.run_for_all_rules(cache) for controller in CONTROLLERS.values()]
-        await gather([_Runner(cache, rules).run(), collect_garbage(cache, rules), *loops])
+        await gather([machines.run(), runner.run(), collect_garbage(cache, rules), *loops])
 
 
 class _Runner:
     """A rule's reconcile lasts until the rule changes. So no rule runs twice, and one that fails backs off."""
 
-    def __init__(self, cache: Cache, rules: Informer[MaintenanceRule]) -> None:
-        self._cache, self._rules = cache, rules
+    def __init__(self, cache: Cache, rules: Informer[MaintenanceRule], machines: Machines) -> None:
+        self._cache, self._rules, self._machines = cache, rules, machines
+        self._contexts: dict[str, Context] = {}
         self._queue = WorkQueue("rules", self._reconcile, workers=_MOST_RULES)
         self._statuses = WorkQueue("rule-status", self._write_status)
         self._reports: dict[str, RuleReport] = {}  # of each rule's present version
@@ -47,6 +55,21 @@ class _Runner:
         finally:
             for report in self._reports.values():
                 report.export("")
+
+    async def look_again(self, item: Maintenance) -> str:
+        """What the first step of a rule's Maintenance waits for, or "". Only the rule as it is now can tell."""
+        if why := why_ended(item):
+            return f"its withdrawal: {why}"
+        if not (name := rule_of(item)) or CAUSE not in item.annotations:
+            return ""
+        rule, context = await self._cache.client.find(RULES, name), self._contexts.get(name)
+        if not rule:
+            return "" if OPERATION in item.labels else f"its withdrawal: rule {name} was deleted"
+        if not context or (context.rule.uid, context.rule.metadata.generation) != (rule.uid, rule.metadata.generation):
+            return f"rule {name} to run"
+        self._rules.put(rule)
+        why = await context.look_again(item.spec.node_name)
+        return why and f"rule {name}: {why}"
 
     def _rule_changed(self, old: MaintenanceRule | None, new: MaintenanceRule | None) -> None:
         if not (rule := new or old):
@@ -84,7 +107,7 @@ class _Runner:
             running.result()
 
     async def _run_rule(self, report: RuleReport) -> None:
-        context = Context(self._cache, self._rules, report)
+        context = self._contexts[report.rule.name] = Context(self._cache, self._rules, self._machines, report)
         try:
             context.require(rule_problem(report.rule))
             spec = report.rule.spec.trigger.spec
@@ -98,3 +121,5 @@ class _Runner:
                 if error.reason == INVALID:
                     return await context.remove_taints()
             raise
+        finally:
+            del self._contexts[report.rule.name]

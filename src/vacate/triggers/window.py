@@ -6,10 +6,9 @@ from itertools import islice
 
 from vacate.api.maintenance import Maintenance
 from vacate.api.pool import MaintenancePool
-from vacate.api.requests import TEMPLATE, rule_name, suspensions
 from vacate.kube.objects import Node
 from vacate.nodes.rules import is_quorum_member, why_unavailable
-from vacate.triggers.requests import has_begun, rule_of
+from vacate.triggers.requests import has_begun, is_paused
 
 SIZE = 32
 
@@ -23,8 +22,7 @@ def group_of(node: Node, pools: Iterable[MaintenancePool]) -> Hashable:
 
 def fills_window(item: Maintenance) -> bool:
     """Whether it waits for its turn. One that is invalid, or that a person has paused, may wait for ever."""
-    paused = suspensions(item).keys() - {TEMPLATE, rule_name(rule_of(item))}
-    return not (has_begun(item) or item.terminating or item.status.invalid or paused)
+    return not (has_begun(item) or item.terminating or item.status.invalid or is_paused(item))
 
 
 class Window:

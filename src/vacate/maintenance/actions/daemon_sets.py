@@ -9,7 +9,7 @@ from vacate.durations import format_duration
 from vacate.errors import VacateError
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import DAEMON_SETS, Kind
-from vacate.kube.objects import Object, Pod, node_of
+from vacate.kube.objects import Node, Object, Pod, node_of
 from vacate.maintenance.actions.calls import ActionError
 from vacate.maintenance.cache import Cache
 from vacate.tasks import Wakeup
@@ -42,7 +42,7 @@ def needs_restart(pod: Pod, wanted: str | None, entry: StepStatus) -> bool:
 async def restart_pod(
     cache: Cache,
     evictor: Evictor,
-    node: str,
+    node: Node,
     ref: DaemonSetRef,
     entry: StepStatus,
     seconds: float,
@@ -53,7 +53,7 @@ async def restart_pod(
     evicted: set[str] = set()
 
     def pod_changed(old: Pod | None, new: Pod | None) -> None:
-        if (pod := new or old) and pod.spec.node_name == node:
+        if (pod := new or old) and pod.spec.node_name == node.name:
             changed.set()
 
     async with (
@@ -65,7 +65,9 @@ async def restart_pod(
             while daemon_set := daemon_sets.get(key):
                 if (newest := newest_hash(daemon_set, revisions.values())) != wanted:
                     wanted, since = newest, monotonic()
-                pods = [pod for pod in cache.pods.by(node_of, node) if is_owned_by(pod, daemon_set)]
+                if (present := cache.nodes.get(node.name)) and present.uid != node.uid:
+                    raise ActionError(f"node {node.name} was replaced", may_reboot=False)
+                pods = [pod for pod in cache.pods.by(node_of, node.name) if is_owned_by(pod, daemon_set)]
                 old = [pod for pod in pods if wanted and needs_restart(pod, wanted, entry)]
                 if wanted and not old and any(pod.healthy for pod in pods):
                     return

@@ -56,6 +56,16 @@ async def query_prometheus(prometheus: PrometheusQuery, call: Call) -> None:
         )
 
 
+async def _once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """aiohttp would send a GET or PUT again after these errors. A step's `retries` decide that."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise ActionError(f"the call failed ({type(error).__name__})") from None
+
+
 async def _request(
     endpoint: Endpoint, method: str, url: str, most_bytes: int, headers: dict[str, str], **payload: Any
 ) -> bytes:
@@ -65,12 +75,14 @@ async def _request(
             headers["Authorization"] = f"Bearer {read_text(endpoint.token_file, 'token file').strip()}"
         trust = ssl.create_default_context(cafile=endpoint.ca_file) if endpoint.ca_file else True
         async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session,
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), middlewares=[_once]) as session,
             session.request(method, url, headers=headers, ssl=trust, allow_redirects=False, **payload) as response,
         ):
             status, answer = response.status, b""
             while len(answer) < most_bytes and (chunk := await response.content.read(most_bytes)):
                 answer += chunk
+    except ActionError:
+        raise
     except VacateError as error:
         raise ActionError(str(error), may_reboot=False) from None
     except (aiohttp.ClientError, OSError, ValueError) as error:

@@ -12,13 +12,14 @@ from vacate.durations import format_duration
 from vacate.errors import ApiError, VacateError
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import JOBS
-from vacate.kube.objects import Pod, Workload, find_condition
+from vacate.kube.objects import Pod, Workload, find_condition, node_of
 from vacate.kube.writes import create_or_get
 from vacate.maintenance.actions.calls import ActionError, Call
 from vacate.maintenance.cache import Cache
 from vacate.maintenance.settings import Action
 from vacate.tasks import Wakeup, until
 
+_STOP_SECONDS = 120  # beyond its grace period
 _SHUTDOWN_REASONS = ("", "Terminated", "NodeShutdown", "Shutdown")  # any other means that the kubelet refused the pod
 
 
@@ -69,24 +70,29 @@ async def run_job(
     cache: Cache, name: str, action: Action, call: Call, seconds: float, show: Callable[[str], None]
 ) -> None:
     """A step's Job is kept, for its logs, as long as its Maintenance."""
+    job, remove = _Job(cache, job_name(call), show), not call.durable
+    await job.until_stopped(lambda pod: pod.terminating)  # an earlier leader may have timed it out
     try:
         await create_or_get(cache.client, JOBS, job_manifest(name, action, call, seconds), cache.namespace)
     except ApiError as error:
         raise ActionError(f"its Job was refused: {error}", may_reboot=False) from None
-    job, remove = _Job(cache, job_name(call), show), not call.durable
+    failure = None
     try:
         async with asyncio.timeout(seconds or None):
             await job.until_ended()
     except TimeoutError:
         remove = True
-        raise ActionError(
-            f"timed out after {format_duration(seconds)}: {job.trouble or 'its pod still runs'}"
-        ) from None
+        failure = ActionError(f"timed out after {format_duration(seconds)}: {job.trouble or 'its pod still runs'}")
+    except ActionError as error:
+        failure = error
     finally:
         if remove:
             with suppress(VacateError, TimeoutError):  # it also goes with its Maintenance
                 async with asyncio.timeout(5):
                     await cache.client.delete(JOBS, job_name(call), cache.namespace, propagationPolicy="Background")
+    if failure:
+        await job.until_stopped(lambda pod: True)
+        raise failure
 
 
 def _job_of(pod: Pod) -> str:
@@ -103,11 +109,24 @@ class _Job:
 
     async def until_ended(self) -> None:
         cache = self._cache
-        for pod in cache.pods.values():
+        for pod in cache.pods.by(_job_of, self._key):
             self._pod_changed(None, pod)
         with cache.pods.listen(self._pod_changed):
             async with Informer(cache.client, JOBS, cache.namespace, name=self._name) as jobs:
                 await until(lambda: self._is_complete(jobs.get(self._key)), jobs, wakeup=self._changed)
+
+    async def until_stopped(self, counts: Callable[[Pod], bool]) -> None:
+        """No other try may run beside its pod, on whichever node. On a dead one it will never be seen to stop."""
+        cache = self._cache
+
+        def running() -> list[Pod]:
+            pods = (pod for pod in cache.pods.by(_job_of, self._key) if counts(pod) and not pod.finished)
+            return [pod for pod in pods if (node := cache.nodes.get(node_of(pod))) and not node.unreachable]
+
+        if pods := running():
+            self._show(f"pod {pods[0].key} to stop")
+            grace = max(pod.spec.termination_grace_period_seconds for pod in pods)
+            await until(lambda: not running(), cache.pods, cache.nodes, within=grace + _STOP_SECONDS)
 
     def _is_complete(self, job: Workload | None) -> bool:
         if job is None:

@@ -1,8 +1,11 @@
 """Runs the actions that the controller's configuration defines."""
 
 import asyncio
+import logging
+import os
+import socket
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from vacate import process
 from vacate.durations import format_duration
@@ -13,7 +16,10 @@ from vacate.maintenance.actions.jobs import run_job
 from vacate.maintenance.cache import Cache
 from vacate.nodes.record import own_labels
 
+log = logging.getLogger("vacate.actions")
+
 _OUTPUT_LINES = 100
+_LOGGED_CHARACTERS = 4096
 
 
 async def run_action(cache: Cache, name: str, call: Call, seconds: float) -> str:
@@ -30,7 +36,7 @@ async def perform(
 ) -> None:
     if not (action := cache.settings.actions.get(name)):
         raise ActionError("it is not an action in the controller's configuration", may_reboot=False)
-    if not action.nodes.matches(own_labels(call.node)):
+    if (call.node.uid or call.node.labels) and not action.nodes.matches(own_labels(call.node)):
         raise ActionError(f"it may not run on {call.node.name}: its nodeSelector is {action.nodes}", may_reboot=False)
     cache.client.before_write()  # a replica that has stopped leading starts nothing
     if action.job is not None:
@@ -43,25 +49,34 @@ async def perform(
     except TimeoutError:
         raise ActionError(f"timed out after {format_duration(seconds)}") from None
     if action.expect_output is not None and output.strip() != action.expect_output:
-        raise ActionError(f"it answered {output.strip()[:100]!r}, not {action.expect_output!r}")
+        raise ActionError(f"its answer was not {action.expect_output!r}{_logged(call, output.splitlines())}")
     return None
+
+
+def _logged(call: Call, lines: Iterable[str]) -> str:
+    """Output may hold secrets, so it goes to the log alone. Return the words that say so."""
+    if not (output := "\n".join(lines).strip()[-_LOGGED_CHARACTERS:]):
+        return ""
+    fields = {"maintenance": call.maintenance.name, "node": call.node.name, "output": output}
+    log.warning("an action failed", extra={"fields": fields})
+    return f"; its output is in the log of the controller on {os.environ.get('POD_NAME') or socket.gethostname()}"
 
 
 async def _command(command: tuple[str, ...], call: Call) -> str:
     out: deque[str] = deque(maxlen=_OUTPUT_LINES)
-    err: deque[str] = deque([""], maxlen=1)
+    err: deque[str] = deque(maxlen=_OUTPUT_LINES)
     try:
         status = await process.run(
             [call.fill(word) for word in command],
             env=call.environment,
             on_stdout=lambda line: out.append(line[:4096]),
-            on_stderr=lambda line: err.append(line.strip()[:200] or err[0]),
+            on_stderr=lambda line: err.append(line[:4096]),
         )
     except process.CannotRunError as error:
         raise ActionError(str(error), may_reboot=False) from None
     if status:
         raise ActionError(
-            f"the command {process.describe_exit(status)}{': ' if err[0] else ''}{err[0]}",
+            f"the command {process.describe_exit(status)}{_logged(call, (*out, *err))}",
             may_reboot=may_be_reboot(status),
         )
     return "\n".join(out)

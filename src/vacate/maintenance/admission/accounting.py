@@ -1,7 +1,7 @@
 """Turns the cache and the ledger into what `admit` decides on: the pools' states, and the requests."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from vacate.admission.halts import (
     standing_of,
     update_of,
 )
+from vacate.admission.holds import rule_wait
 from vacate.admission.index import PoolIndex, exclusion_wait
 from vacate.admission.pools import CONTROL_PLANE, read_pool, stop_wait
 from vacate.admission.states import Held, PoolState, Request
@@ -25,6 +26,7 @@ from vacate.clock import utcnow
 from vacate.maintenance.admission.gates import Gates
 from vacate.maintenance.admission.ledger import Entries, Slot
 from vacate.maintenance.cache import Cache
+from vacate.maintenance.machines import is_newer, recorded_node
 from vacate.nodes.record import holders, own_labels
 from vacate.nodes.rules import is_quorum_member
 from vacate.waits import Code, Wait
@@ -43,6 +45,20 @@ def halts(item: Maintenance) -> bool:
 def _is_over(item: Maintenance) -> bool:
     """Its node is in service again, so new work there needs a slot of its own."""
     return item.status.phase == "Succeeded" or item.status.recovering_since is not None
+
+
+def awaits_replacement(item: Maintenance) -> bool:
+    """An index for the informer."""
+    spec, status = item.spec, item.status
+    return (
+        spec.after_steps == "Remove"
+        and spec.wait_for_replacement
+        and bool(status.admitted_at and not status.replacement)
+    )
+
+
+def _replacement_of(item: Maintenance) -> str:
+    return item.status.replacement
 
 
 class Accounting:
@@ -65,7 +81,11 @@ class Accounting:
         return stop_wait(self._cache.pools.values())
 
     def pools_of(self, slot: Slot) -> tuple[str, ...]:
-        return self.index.held_in(slot.node, slot.node_uid, slot.pools)
+        """A pool that is created after the Node has gone counts it too."""
+        node, item = self._cache.nodes.get(slot.node), self._cache.maintenances.get(slot.name)
+        has_gone = not (node and node.uid == slot.node_uid)
+        by_labels = self.index.select(recorded_node(item)) if has_gone and item and item.status.machine else ()
+        return self.index.held_in(slot.node, slot.node_uid, (*slot.pools, *by_labels))
 
     def _holder(self, uid: str, slot: Slot) -> Maintenance | None:
         item = self._cache.maintenances.get(slot.name)
@@ -104,6 +124,7 @@ class Accounting:
             canary=item.canary,
             blocked=exclusion_wait(holding, exclusive=spec.exclusive)
             or self._cache.damage_wait(item)
+            or (rule_wait(item, node) if spec.deadline is None else None)
             or (index.removal_wait(node) if is_update else None),
         )
 
@@ -111,9 +132,8 @@ class Accounting:
         held = []
         for uid, slot in entries.slots.items():
             if slot.admitted:
-                item = self._holder(uid, slot)
-                failed, is_repair = bool(item and item.status.phase == "Failed"), bool(item and item.is_repair)
-                held.append(Held(slot.node, self.pools_of(slot), failed, is_repair))
+                item, pools = self._holder(uid, slot), self.pools_of(slot)
+                held.append(Held.by(item, pools) if item else Held(slot.node, pools))
         states = self.index.states(held, entries.pools, self._cache.nodes.get, entries.nodes - entries.held)
         halted, canaries = self.halted(entries), self._canaries(entries)
         for name, state in states.items():
@@ -165,10 +185,24 @@ class Accounting:
                 halted.setdefault(name, {})[update] = wait
         return halted
 
-    def available(self, pools: Iterable[str], entries: Entries) -> dict[str, int]:
-        index = self.index
-        unavailable = index.by_pool(index.nodes.unhealthy | (index.nodes.cordoned_by_others - entries.held))
-        return {name: index.sizes[name] - len(unavailable[name]) for name in pools if name in index.pools}
+    def replacement(self, item: Maintenance, entries: Entries) -> str:
+        """The UID of a new, available node in the pools of one that has gone. The oldest retirement chooses first."""
+        cache, index = self._cache, self.index
+        unavailable = index.nodes.unhealthy | (index.nodes.cordoned_by_others - entries.held)
+        available = (node for node in cache.nodes.values() if node.name not in unavailable)
+        free = [node for node in available if not cache.maintenances.by(_replacement_of, node.uid)]
+        waiting = cache.maintenances.by(awaits_replacement, True)
+        for other in sorted(waiting, key=lambda other: (str(other.status.admitted_at), other.name)):
+            slot, own = entries.slots.get(other.uid), cache.nodes.get(other.spec.node_name)
+            if not slot or (own and own.uid == other.status.node_uid):
+                continue
+            pools = set(index.select(recorded_node(other)) if other.status.machine else slot.pools) & index.pools.keys()
+            fitting = (node for node in free if is_newer(node, other) and pools.issubset(index.counted_in(node.name)))
+            found = min(fitting, key=lambda node: node.name, default=None)
+            if other.uid == item.uid:
+                return found.uid if found else ""
+            free = [node for node in free if node is not found]
+        return ""
 
     def review(self, entries: Entries, unclaimed: dict[str, Slot]) -> Entries:
         """Bring the slots up to date with the nodes, and add those of the `unclaimed` that may stay."""

@@ -1,12 +1,15 @@
 """Admission as the life cycle sees it: a queue to join, and a slot to hold and to free."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 
+from vacate.admission.decide import first_step_wait
 from vacate.admission.halts import failed_updates, haltable_updates, update_of
+from vacate.admission.holds import rule_wait
 from vacate.admission.pools import CONTROL_PLANE
 from vacate.admission.quorum import quorum_wait
+from vacate.admission.states import Held
 from vacate.api.maintenance import Maintenance, node_name_of
 from vacate.api.pool import MaintenancePool
 from vacate.clock import utcnow
@@ -14,7 +17,7 @@ from vacate.drain.config import DrainConfig
 from vacate.health.proof import proof_wait
 from vacate.kube.objects import Node
 from vacate.maintenance import metrics
-from vacate.maintenance.admission.accounting import halts
+from vacate.maintenance.admission.accounting import awaits_replacement, halts
 from vacate.maintenance.admission.admitter import Admitter, OnChange
 from vacate.maintenance.admission.ledger import Slot, claims_slot
 from vacate.maintenance.admission.reporting import Reporting
@@ -78,14 +81,20 @@ class Admission:
         cache, node = self._cache, self._cache.nodes.get(item.spec.node_name)
         if (stop := self._accounting.stop or cache.damage_wait(item)) or not node:
             return stop
+        if wait := rule_wait(item, node):
+            return wait
         index, halted = self._accounting.index, self._accounting.halted(self._ledger.entries)
         for update in haltable_updates(item, cache.maintenances.by(node_name_of, node.name), only_next=True):
             for name in index.counted_in(node.name):
                 if wait := halted.get(name, {}).get(update):
                     return wait
         # Work that has begun is better finished. A roll goes first, or each could wait for the other.
-        has_begun = any(step.attempt for step in item.status.steps)
-        if is_quorum_member(node) and item.spec.deadline is None and not has_begun:
+        if item.has_run or item.spec.deadline is not None:
+            return None
+        pools = (index.declared[name] for name in index.counted_in(node.name) if name in index.declared)
+        if wait := first_step_wait(pools, node, utcnow(), is_repair=item.is_repair):
+            return wait
+        if is_quorum_member(node):
             busy = index.nodes.rolled if node.ready else index.nodes.locked
             return quorum_wait(node.name, busy, index.by_pool(index.nodes.not_ready)[CONTROL_PLANE.name])
         return None
@@ -101,13 +110,8 @@ class Admission:
         drained_at = item.status.drained_at if item.status.drained else None
         return proof_wait(cache.pods, finished, moved, cache.damage_of(item)[1], drained_at or utcnow(), config)
 
-    def available(self, node_name: str) -> dict[str, int]:
-        """The available nodes in each pool of a node. A healthy node that Maintenances hold is one of them."""
-        return self.available_in(self._accounting.index.counted_in(node_name))
-
-    def available_in(self, pools: Iterable[str]) -> dict[str, int]:
-        """The same by the pools' names. One that no longer exists is left out."""
-        return self._accounting.available(pools, self._ledger.entries)
+    def replacement(self, item: Maintenance) -> str:
+        return self._accounting.replacement(item, self._ledger.entries)
 
     async def free(self, uid: str, *, keep_cordon: bool = False) -> None:
         """Call once the status no longer claims the slot, or it would be given back."""
@@ -128,7 +132,7 @@ class Admission:
             return
         self._admitter.queue.node_changed(node.name)
         self._admitter.wake()
-        for item in self._cache.maintenances.by(_awaits_replacement, True):
+        for item in self._cache.maintenances.by(awaits_replacement, True):
             self._on_change(item.name, item.uid)
         halting = any(map(halts, self._cache.maintenances.by(node_name_of, node.name)))
         if halting or any(map(is_quorum_member, filter(None, (old, new)))):
@@ -169,14 +173,8 @@ def _as_holder(item: Maintenance | None) -> object:
     if item is None:
         return None
     return (
-        item.status.phase == "Failed",
+        Held.by(item, ()),
         item.status.recovering_since,
         item.spec.exclusive,
-        item.is_repair,
         item.is_done,
     )
-
-
-def _awaits_replacement(item: Maintenance) -> bool:
-    """An index for the informer."""
-    return bool(item.status.available_before) and item.status.phase != "Succeeded"

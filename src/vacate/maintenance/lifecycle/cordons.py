@@ -15,7 +15,6 @@ from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node
 from vacate.kube.writes import Patch, update
 from vacate.maintenance import metrics
-from vacate.maintenance.actions.calls import ActionError
 from vacate.maintenance.cache import Cache
 from vacate.maintenance.holder import held_by, holder_of, is_fenced
 from vacate.nodes import probe
@@ -39,7 +38,7 @@ _UNCORDON = _Write("Uncordon", metrics.UNCORDONS, "UncordonStarting", "UncordonS
 
 async def cordon(cache: Cache, item: Maintenance, node: Node) -> None:
     held = held_by(item, node)
-    holder = holder_of(item, timestamp(utcnow()), out_of_service=is_fenced(held))
+    holder = holder_of(item, timestamp(utcnow()), out_of_service=is_fenced(held), node=node)
 
     def decide(current: Node) -> Patch | None:
         return None if held and not current.cordoned else hold_patch(current, holder)  # never undo an uncordon
@@ -47,21 +46,6 @@ async def cordon(cache: Cache, item: Maintenance, node: Node) -> None:
     why = f"Maintenance {item.name}{': ' if item.spec.reason else ''}{item.spec.reason}"
     with _recorded(cache, node.name, None if held else _CORDON, why):
         await update(cache.client, NODES, node, decide, informer=cache.nodes)
-
-
-async def fence(cache: Cache, item: Maintenance, node: Node) -> None:
-    """Add the out-of-service taint. It detaches volumes by force, which corrupts them under a running machine."""
-
-    def decide(current: Node) -> Patch | None:
-        if current.ready:
-            raise ActionError(
-                f"node {node.name} is Ready, and only a machine that is off may be fenced", may_reboot=False
-            )
-        if not held_by(item, current):
-            raise ActionError(f"node {node.name} was uncordoned by someone else", may_reboot=False)
-        return hold_patch(current, holder_of(item, out_of_service=True))
-
-    await update(cache.client, NODES, node, decide, informer=cache.nodes)
 
 
 async def release_node(cache: Cache, name: str, holder: str, why: str) -> None:

@@ -4,7 +4,7 @@ A decision's status is written before its act is done, so a controller that is k
 decision again.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from enum import auto
 
@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from vacate.api.keys import BEFORE_DRAIN, FINALIZER, FORCE, KEEP, RETRY, SKIP_BACKOFF
-from vacate.api.maintenance import Maintenance, MovedPods
+from vacate.api.maintenance import OUT_OF_SERVICE, Maintenance, MovedPods, NewestNodes
 from vacate.drain.filters import daemon_set_of, is_mirror_pod
 from vacate.durations import parse_duration, timestamp
 from vacate.health.back import has_rebooted
@@ -20,14 +20,16 @@ from vacate.health.watch import workloads_before
 from vacate.kube.objects import Node, Pod
 from vacate.maintenance.admission.ledger import Slot
 from vacate.maintenance.drain_options import digest
-from vacate.maintenance.holder import held_by, holder_name, is_current
+from vacate.maintenance.holder import held_by, holder_name, is_current, is_fenced
 from vacate.maintenance.lifecycle import outcomes
+from vacate.maintenance.lifecycle.fencing import pods_that_stay
 from vacate.maintenance.lifecycle.outcomes import Result
 from vacate.maintenance.lifecycle.status import (
     LONGEST_MESSAGE,
     Status,
     after,
     current_step,
+    has_started,
     is_drained,
     replaced_step,
     step_at,
@@ -37,6 +39,7 @@ from vacate.maintenance.lifecycle.status import (
     without_cordon,
     without_node,
 )
+from vacate.maintenance.machines import is_other_machine, machine_of, recurrence
 from vacate.nodes.record import release_patch
 from vacate.nodes.rules import why_being_removed
 from vacate.roll.state import roll_of, state_of
@@ -64,6 +67,7 @@ class Act(Named):
 
 
 _MOST_PODS_LISTED = 20
+_LONGEST_WINDOW_WAIT = timedelta(minutes=10)  # with the node cordoned
 _PROOF_INTERVAL = timedelta(seconds=0.5)
 # A GitOps tool would create an expired Maintenance again, and so repeat its steps.
 _GITOPS_KEYS = frozenset(
@@ -88,7 +92,8 @@ class Observed(msgspec.Struct, frozen=True, kw_only=True):
     pods: Sequence[Pod] = ()  # on the node
     to_move: tuple[MovedPods, ...] = ()  # before a drain
     running_jobs: Sequence[str] = ()  # with refuseWhileJobsRun, the pods that it is about
-    available: Mapping[str, int] = {}  # with afterSteps: Remove, the available nodes of its pools
+    newest_nodes: NewestNodes | None = None  # with afterSteps: Remove, at its admission
+    replacement: str = ""  # likewise, once its node has gone
     problem: str = ""  # from validation
     emergency_stop: str = ""
     queue_wait: Wait | None = None
@@ -181,6 +186,20 @@ class _Rules:
         admitted = status.admitted_at is not None
         self.retiring = admitted and self.spec.after_steps == "Remove" and bool(started or status.drained)
         self.rebooted = admitted and any(step.expect_reboot for step in started)
+        self.is_replaced = self.node_gone and observed.node is not None and not self._came_by_reboot(observed.node)
+        self.rebooted &= not self.is_replaced
+        if is_fenced(self.holder):
+            staying = sorted(pod.key for pod in pods_that_stay(observed.pods))
+            self.status = replace(self.status, pods_left=tuple(staying[:_MOST_PODS_LISTED]))
+
+    def _came_by_reboot(self, node: Node) -> bool:
+        """Whether a new Node of its name may be taken for its own. No step may follow on any other."""
+        if self.index is None:
+            return True
+        entry, is_last = self.status.steps[self.index], self.index == len(self.status.steps) - 1
+        if not (entry.attempt and step_at(self.spec, self.status, self.index).expect_reboot):
+            return False
+        return not is_other_machine(node, self.status.machine) or (is_last and self.state in ("Running", "Rebooting"))
 
     def first(self) -> LifecycleDecision | Status:
         status, phase = self.status, self.status.phase
@@ -189,7 +208,8 @@ class _Rules:
         if self.node_gone and self.rebooted and not self.retiring and self.observed.node:
             return replace(without_cordon(status), node_uid=self.observed.node.uid)  # it has registered anew
         forced = self.item.terminating and FORCE in self.item.annotations
-        if phase == "Working" and self.state in ("Running", "Rebooting") and not forced:
+        is_in_step = self.state == "Running" or (self.state == "Rebooting" and (self.retiring or not self.is_replaced))
+        if phase == "Working" and is_in_step and not forced:
             return self._step_in_progress()  # cut short, it could leave the machine half changed
         if self.item.terminating:
             status = replace(without_node(status), phase=phase if phase in ("Succeeded", "Failed") else "Restoring")
@@ -291,7 +311,7 @@ class _Rules:
                 return outcomes.without_failure(replace(status, phase="Working"))
             return self._wait(Code.Failed, waiting, status, self.now + _PROOF_INTERVAL)
         if reason == "NotRemoved" and self.retiring and not self._removal_wait():
-            return outcomes.returned(self.item, status, self.now)
+            return self._retired(status)
         if reason == "NotRecovered" and status.recovering_since and not has_new_step:
             if not self.item.waits_for_recovery:
                 return outcomes.released(status)
@@ -331,7 +351,9 @@ class _Rules:
         if self.holder and not status.cordoned_at:
             status = replace(status, cordoned_at=self.now)
         if admitted and not status.admitted_at:
-            status = replace(status, admitted_at=self.now, available_before=dict(self.observed.available))
+            status = replace(status, admitted_at=self.now, newest_nodes=self.observed.newest_nodes)
+        if admitted and self.node and not status.machine:
+            status = replace(status, machine=machine_of(self.node))
         self.status = status = replace(status, started_at=status.started_at or status.admitted_at)
         if slot:
             untouched = self.holder is None and spec.cordon == "OnAdmission"
@@ -339,7 +361,7 @@ class _Rules:
             if untouched and not held_up and self.observed.running_jobs and self._needs_drain():
                 message = outcomes.jobs_still_run(self.observed.running_jobs)
                 return outcomes.attempt_failed(self.item, status, "DrainFailed", message, self.now)
-            if not (held_up or is_current(self.holder, self.item)):
+            if not (held_up or is_current(self.holder, self.item, self.node)):
                 return self._cordon(status)
             if FINALIZER not in self.item.metadata.finalizers:
                 return self._do(Act.AddFinalizer, Code.Starting, "its finalizer to be added")
@@ -353,7 +375,8 @@ class _Rules:
 
     def _queue(self, status: Status) -> LifecycleDecision:
         wait = self.observed.queue_wait
-        status = replace(status, phase="Pending", expected_start=wait and wait.until)
+        has_waited = status.has_waited or bool(wait and self.item.is_repair)
+        status = replace(status, phase="Pending", expected_start=wait and wait.until, has_waited=has_waited)
         return self._do(
             Act.Queue, wait.code if wait else Code.Starting, wait.message if wait else "its admission", status
         )
@@ -386,6 +409,8 @@ class _Rules:
         spec, status = self.spec, self.status
         if self.index is not None:
             wanted = step_at(spec, status, self.index).needs_drain
+        elif status.recurring:
+            wanted = bool(self.node and self.node.ready)
         else:  # a drain that was done once is kept up to date while the node is held
             wanted = not spec.steps or (spec.after_steps == "Hold" and bool(status.drained))
         return wanted and spec.drain.enabled and not self.node_gone and not is_drained(self.item, status)
@@ -394,10 +419,17 @@ class _Rules:
         spec, status = self.spec, self.status
         if status.phase == "Pending":
             status = replace(status, next_retry=None)
+        is_fresh = spec.steps and not (has_started(status) or status.recurring or status.observed_retry)
+        if is_fresh and self.node and (why := recurrence(self.item, self.node, self.now)):
+            actions = [step.action for step in spec.steps]
+            fencing = actions.index(OUT_OF_SERVICE) + 1 if OUT_OF_SERVICE in actions and not self.node.ready else 0
+            return outcomes.skipped(replace(status, recurring=why), fencing, "the fault keeps returning")
         if self._needs_drain():
             return self._drain(replace(status, phase="Draining"))
         if self.index is not None:
             return self._start_step(replace(status, phase="Working"))
+        if status.recurring:
+            return self._fail(status, "Recurring", status.recurring)
         if spec.after_steps == "Hold" or not (spec.steps or self.node_gone):
             return self._hold(replace(status, phase="Drained"))
         return self._restore(replace(status, phase="Restoring"))
@@ -421,7 +453,9 @@ class _Rules:
             waiting = f"another try of {entry.action} at {timestamp(status.next_retry)}, after: {entry.message}"
             return self._wait(Code.BackingOff, waiting, status, status.next_retry)
         if wait := self.observed.step_wait:
-            return self._wait(wait.code, wait.message, status)
+            if wait.until and wait.until > self.now + _LONGEST_WINDOW_WAIT and not self.item.is_repair:
+                return outcomes.missed_window(self.spec, status, wait.message)
+            return self._wait(wait.code, wait.message, status, wait.until)
         if wait := self.observed.proof_wait:
             timeout = self.spec.steps[0].timeout
             if parse_duration(timeout) and self.now >= after(status.drained_at or self.now, timeout):
@@ -488,7 +522,7 @@ class _Rules:
         elif waiting := self._removal_wait():
             decision, reason = self._wait(Code.WaitingForRemoval, waiting, status, limit), "NotRemoved"
         else:
-            return outcomes.returned(self.item, status, self.now)
+            return self._retired(status)
         if limit and self.now >= limit:
             return self._fail(status, reason, f"timed out after {timeout} waiting for {decision.status.waiting_for}")
         return decision
@@ -513,7 +547,9 @@ class _Rules:
     def _removal_wait(self) -> str:
         if not self.node_gone:
             return f"node {self.name} to be deleted"
-        for pool, before in sorted(self.status.available_before.items()) if self.spec.wait_for_replacement else ():
-            if (now := self.observed.available.get(pool, before)) < before:
-                return f"a replacement: pool {pool} has {now} available nodes, and had {before}"
+        if self.spec.wait_for_replacement and not self.observed.replacement:
+            return f"a replacement: no new node is available in the pools of {self.name}"
         return ""
+
+    def _retired(self, status: Status) -> Status:
+        return outcomes.returned(self.item, replace(status, replacement=self.observed.replacement), self.now)

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from vacate.api.keys import RETRY
-from vacate.api.maintenance import Baseline, Maintenance, MovedPods, Work
+from vacate.api.maintenance import Baseline, Machine, Maintenance, MovedPods, Work
 from vacate.backoff import backoff_seconds
 from vacate.drain.filters import daemon_set_of
 from vacate.health.back import has_rebooted, ready_daemon_sets
@@ -35,9 +35,11 @@ class Result(msgspec.Struct, frozen=True):
     error: str = ""
     # NotDrained: the step may not start, and it is not to blame. NoReboot: no reboot can have caused the failure.
     # GaveWay: the drain is to be tried again, whatever `maxAttempts` says.
-    code: Literal["", "NotDrained", "NoReboot", "GaveWay"] = ""
+    # Recovered: a Repair's health check passes before its first step. KubeletAlive: the node may not be fenced.
+    code: Literal["", "NotDrained", "NoReboot", "GaveWay", "Recovered", "KubeletAlive"] = ""
     boot_id: str = ""  # from Prepare
     baseline: Baseline | None = None  # from Prepare
+    machine: Machine | None = None  # from Prepare
     pods_evicted: int = 0  # from Drain
     moved: tuple[MovedPods, ...] = ()  # from AwaitNode: with the pods that have been preempted meanwhile
 
@@ -82,7 +84,11 @@ def uncordoned(status: Status) -> Status:
 def retried(item: Maintenance, status: Status, now: datetime, *, on_new_node: bool) -> Status:
     """It goes on where it failed, but starts over on a node that has replaced its own, or with a new version."""
     version = item.spec.version or ""
-    anew = on_new_node or any(entry.attempt and entry.version != version for entry in status.steps)
+    anew = (
+        on_new_node
+        or bool(status.recurring)
+        or any(entry.attempt and entry.version != version for entry in status.steps)
+    )
     steps = tuple(
         replace(entry, finished_at=None)
         if entry.state in ("Done", "Skipped") and not anew
@@ -90,7 +96,11 @@ def retried(item: Maintenance, status: Status, now: datetime, *, on_new_node: bo
         for entry in status.steps
     )
     status = replace(
-        without_failure(status), steps=steps, recovering_since=None, node_uid="" if on_new_node else status.node_uid
+        without_failure(status),
+        steps=steps,
+        recovering_since=None,
+        recurring="",
+        node_uid="" if on_new_node else status.node_uid,
     )
     if status.drained_at:  # its wait for proof starts afresh
         status = replace(status, drained_at=now)
@@ -101,7 +111,8 @@ def retried(item: Maintenance, status: Status, now: datetime, *, on_new_node: bo
 
 def _keeps_node(spec: Work, status: Status) -> bool:
     """Once a step has started or the node was called drained, the machine may be half changed."""
-    return has_started(status) or bool(status.cordoned_at and (status.drained or spec.drain.on_failure == "Hold"))
+    is_kept = status.drained or status.recurring or spec.drain.on_failure == "Hold"
+    return has_started(status) or bool(status.cordoned_at and is_kept)
 
 
 def requeued(spec: Work, status: Status) -> Status:
@@ -109,6 +120,19 @@ def requeued(spec: Work, status: Status) -> Status:
     if _keeps_node(spec, status):
         return status
     return replace(status, admitted_at=None) if spec.cordon == "Immediately" else without_node(status)
+
+
+def missed_window(spec: Work, status: Status, why: str) -> Status:
+    """Back in the queue, and uncordoned: a pod with a local disk must not stay down until the next window."""
+    status = replace(status, admitted_at=None, drained="") if spec.cordon == "Immediately" else without_node(status)
+    return replace(status, phase="Pending", attempts=status.attempts + 1, failure_reason="MissedWindow", failure=why)
+
+
+def skipped(status: Status, first: int, why: str) -> Status:
+    """Without its steps from that index on."""
+    for index in range(first, len(status.steps)):
+        status = with_step(status, index, state="Skipped", message=why)
+    return status
 
 
 def attempt_failed(
@@ -139,11 +163,15 @@ def prepared(
 ) -> Status:
     if result.code == "NotDrained":
         return replace(status, drained="")
+    if result.code == "Recovered":
+        return skipped(status, index, "the machine has recovered")
+    if result.code == "KubeletAlive":
+        return failed(item, status if has_started(status) else without_node(status), result.code, result.error, now)
     step = step_at(item.spec, status, index)
     restarted = f"{step.daemon_set.namespace}/{step.daemon_set.name}" if step.daemon_set else ""
     if not has_started(status):
         status = replace(status, daemon_sets=ready_daemon_sets(pods))
-    status = replace(status, baseline=status.baseline or result.baseline)
+    status = replace(status, baseline=status.baseline or result.baseline, machine=result.machine or status.machine)
     status = with_step(
         without_failure(status),
         index,

@@ -30,7 +30,9 @@ from vacate.maintenance.lifecycle.outcomes import Result
 from vacate.maintenance.lifecycle.roll_liveness import RollLiveness
 from vacate.maintenance.lifecycle.status import IN_PROGRESS, LONGEST_MESSAGE, Status, has_started
 from vacate.maintenance.lifecycle.steps import Steps
+from vacate.maintenance.machines import newest_nodes
 from vacate.maintenance.validation import problem_with
+from vacate.nodes.lock import job_wait
 from vacate.tasks import stop
 from vacate.waits import Code, Wait
 
@@ -142,6 +144,7 @@ class Reconciler:
             return observed
         pods = cache.pods.by(node_of, name)
         may_drain = node and node.cordoned and not (problem or item.status.moved or item.status.drained)
+        retires, has_gone = spec.after_steps == "Remove", not (node and node.uid == slot.node_uid)
         refuses = spec.drain.refuse_while_jobs_run and not problem
         needs_proof = item.canary and item.status.cordoned_at and not (problem or has_started(item.status))
         return replace(
@@ -154,14 +157,11 @@ class Reconciler:
             running_jobs=[pod.key for pod in running_jobs(pods, config_of(cache, item), observed.now)]
             if refuses
             else (),
-            available=self._available(item) if spec.after_steps == "Remove" else {},
+            newest_nodes=newest_nodes(cache.nodes.values()) if retires and not item.status.admitted_at else None,
+            replacement=admission.replacement(item) if retires and has_gone else "",
             emergency_stop=emergency_stop(cache.pools.values()),
             step_wait=(admission.step_wait(item) or self._other_step(name)) if spec.steps or spec.on_success else None,
         )
-
-    def _available(self, item: Maintenance) -> dict[str, int]:
-        pools = item.status.available_before  # a Node that has gone is in none
-        return self._admission.available_in(pools) if pools else self._admission.available(item.spec.node_name)
 
     def _other_step(self, node: str) -> Wait | None:
         """The node's lock says this too, unless it has expired while no controller ran."""
@@ -169,7 +169,8 @@ class Reconciler:
             working = other.uid != self._uid and other.status.phase == "Working"
             if working and any(entry.state in IN_PROGRESS for entry in other.status.steps):
                 return Wait(Code.NodeLocked, f"the step of Maintenance {other.name} on the same node")
-        return None
+        found = self._cache.nodes.get(node)
+        return job_wait(found, self._cache.pods.by(node_of, node), self._cache.namespace) if found else None
 
     async def _write(self, item: Maintenance, status: Status) -> bool:
         maintenances, result = self._cache.maintenances, self._result

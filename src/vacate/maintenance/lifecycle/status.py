@@ -73,6 +73,8 @@ def replaced_step(spec: Work, status: Status) -> str:
         if entry.attempt and entry.state != "Failed" and entry.action != step.action:
             fix = f"Put {entry.action} back, and add new steps after it"
             return f"step {number} has run as {entry.action}, and cannot become {step.action}. {fix}"
+        if entry.attempt and entry.state in ("Checking", "Done") and entry.version not in ("", spec.version):
+            return f"step {number} has run with version {entry.version}. Put that back, and request the next one afresh"
     return ""
 
 
@@ -82,7 +84,9 @@ def without_cordon(status: Status) -> Status:
 
 def without_node(status: Status) -> Status:
     """Written before the node is released, so that our own uncordon is never mistaken for someone else's."""
-    return replace(without_cordon(status), admitted_at=None, moved=None, recovering_since=None)
+    return replace(
+        without_cordon(status), admitted_at=None, machine=None, newest_nodes=None, moved=None, recovering_since=None
+    )
 
 
 def is_drained(item: Maintenance, status: Status) -> bool:

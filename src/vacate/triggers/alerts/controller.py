@@ -10,6 +10,7 @@ from vacate.maintenance.cache import Cache
 from vacate.triggers.alerts.decide import annotations_for, expiries_of, firing_of, still_answered, why_ended
 from vacate.triggers.alerts.payload import Alert
 from vacate.triggers.context import Controller
+from vacate.triggers.decision import Decision
 from vacate.triggers.requester import delete, remember
 from vacate.triggers.requests import rule_of
 
@@ -24,6 +25,12 @@ class AlertController(Controller[AlertTrigger]):
         if not self.cache.receives_alerts:
             message = "no alert can arrive: start the controller with --alert-token-file"
             self.context.report.problem("AlertsOff", message)
+
+    async def reconcile(self, name: str) -> None:
+        """The first alert of a storm is stored before the others come."""
+        item, refused = self.context.maintenance(name), self.context.status.refused
+        is_storm = item and item.spec.deadline is None and refused and refused.reason == "TooManyNodes"
+        await self.context.apply(name, Decision(objection=refused.message if refused and is_storm else ""))
 
     @classmethod
     async def run_for_all_rules(cls, cache: Cache) -> None:

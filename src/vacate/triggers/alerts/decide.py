@@ -8,7 +8,7 @@ from vacate.api.maintenance import Maintenance
 from vacate.kube.objects import Node
 from vacate.triggers.alerts.payload import Alert
 from vacate.triggers.decision import Decision
-from vacate.triggers.requests import has_lost_node, has_unfinished_steps, is_finished
+from vacate.triggers.requests import has_lost_node, has_unfinished_steps, is_finished, is_paused, is_untouched
 
 _REMEMBERED = 64
 
@@ -51,8 +51,15 @@ def why_ended(maintenance: Maintenance) -> str:
 
 
 def is_released(maintenance: Maintenance, firing: Collection[str]) -> bool:
-    wanted = RELEASE in maintenance.annotations and not firing
+    is_needless = bool(maintenance.spec.steps) and is_untouched(maintenance) and not is_paused(maintenance)
+    wanted = (RELEASE in maintenance.annotations or is_needless) and not firing
     return wanted and not maintenance.terminating and not has_unfinished_steps(maintenance)
+
+
+def began_before(alert: Alert, node: Node) -> bool:
+    """Then it is about an earlier node, which had the same name or address."""
+    start, created = alert.episode.partition("@")[2], node.metadata.creation_timestamp
+    return bool(start and created and int(start) < created.timestamp())
 
 
 def decide(
@@ -63,7 +70,8 @@ def decide(
     firing, news = dict(known), {}
     for alert in alerts:
         if alert.firing:
-            if alert.episode not in answered and known.get(alert.identity) != alert.episode:
+            is_known = alert.episode in answered or known.get(alert.identity) == alert.episode
+            if not (is_known or began_before(alert, node)):
                 firing[alert.identity] = news[alert.identity] = alert.episode
         elif not _began_after(firing.get(alert.identity, ""), alert):
             firing.pop(alert.identity, None)

@@ -20,18 +20,18 @@ from vacate.tasks import gather
 from vacate.text import name_some
 from vacate.triggers import memory
 from vacate.triggers.alerts.clusters import Cluster
-from vacate.triggers.alerts.decide import decide, firing_of
+from vacate.triggers.alerts.decide import began_before, decide, firing_of
 from vacate.triggers.alerts.naming import NodeIndex, host_of
 from vacate.triggers.alerts.payload import Alert
 from vacate.triggers.requester import Requester
-from vacate.triggers.requests import over_max_nodes
+from vacate.triggers.requests import is_down_for_work, over_max_nodes
 
 _FEW_NODES = 16  # up to here, getting each by name is cheaper than listing a large cluster
 _TRIES = 8
 
 OutcomeCode = Literal[
     "Requested", "Withdrawn", "Recorded", "Unchanged", "DryRun", "NotSelected", "NoRule", "Unreadable",
-    "UnknownNode", "UnknownCluster", "TooManyNodes", "NotStored",
+    "Outdated", "UnknownNode", "UnknownCluster", "TooManyNodes", "NotStored",
 ]  # fmt: skip
 
 
@@ -104,10 +104,14 @@ class Store:
         for name in alerts.keys() | mine.keys():
             maintenance = mine.get(name)
             firing = set(firing_of(maintenance) if maintenance and not maintenance.terminating else ())
-            if maintenance and maintenance.status.phase == "Succeeded":
+            node, baseline = index.nodes.get(name), maintenance and maintenance.status.baseline
+            if node and is_down_for_work(node, filter(None, [maintenance])):
+                continue
+            if maintenance and (maintenance.status.phase == "Succeeded" or (baseline and not baseline.was_ready)):
                 firing.clear()
             firing -= {alert.identity for alert in alerts.get(name, ())}
-            if firing or any(alert.firing and self._selects(index.nodes[name]) for alert in alerts.get(name, ())):
+            current = (alert for alert in alerts.get(name, ()) if node and not began_before(alert, node))
+            if firing or any(alert.firing and self._selects(node) for alert in current):
                 signalling.add(name)
         unseen = max((alert.truncated for some in alerts.values() for alert in some), default=0)
         recent = self._cluster.recent_nodes()
@@ -132,6 +136,9 @@ class Store:
                     stored = maintenance.annotations.get(FIRING) if maintenance else None
                     is_news = decision.annotations.get(FIRING, stored) != stored and not self._rule.spec.dry_run
                     recorded = applied.outcome == "Unchanged" and is_news
+                    if not maintenance and all(alert.firing and began_before(alert, node) for alert in alerts):
+                        message = f"{alerts[0].cause} began before node {node.name} was created, so it is about another"
+                        return Outcome("Outdated", node.name, message)
                     return Outcome("Recorded" if recorded else applied.outcome, node.name, applied.message)
                 maintenance = await self._client.find(MAINTENANCES, self._name(node.name))
                 if maintenance:

@@ -54,12 +54,19 @@ def read_signal(trigger: NodeTrigger, node: Node, now: datetime) -> Signal:
     return Signal(seconds_left=left) if left > 0 else Signal(f"it is older than {trigger.older_than}", episode)
 
 
+def _came_by_steps(node: Node, maintenance: Maintenance) -> bool:
+    created, asked = node.metadata.creation_timestamp, maintenance.metadata.creation_timestamp
+    is_newer = maintenance.status.node_uid != node.uid or bool(created and asked and created > asked)
+    return is_newer and maintenance.has_run and not is_finished(maintenance)
+
+
 def decide(
     node: Node | None, signal: Signal, maintenance: Maintenance | None, answered: Collection[str], *, selected: bool
 ) -> Decision:
     """KEEP stays on a request until the node remembers its signal, so that the request cannot expire before that."""
     news = selected and bool(signal.cause) and signal.episode not in answered
-    forget = None if signal.cause else ()
+    # A Node that the steps have registered anew may not have its label yet. That is not the signal's end.
+    forget = None if signal.cause or (node and maintenance and _came_by_steps(node, maintenance)) else ()
     if maintenance is None:
         if news:
             return Decision(request=signal.cause, annotations={KEEP: "true"}, answered=(signal.episode,))

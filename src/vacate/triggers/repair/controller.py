@@ -24,6 +24,7 @@ class RepairController(Controller[RepairTrigger]):
         entry = self.context.maintenance(name)
         due = self._next_check.pop(name, None)
         if entry is None or entry.terminating or self.context.dry_run:
+            await self.context.apply(name, Decision())
             return None
         suspend = suspension(entry, enabled=self.spec.enabled)
         await self.context.apply(name, Decision(suspend=suspend, annotations={ANNOUNCED: "true"}))

@@ -9,14 +9,15 @@ from vacate.admission.halts import Stage, Standing, stage_of
 from vacate.api.keys import PROGRESS_PREFIX
 from vacate.api.maintenance import Step
 from vacate.api.triggers import RolloutTrigger
-from vacate.clock import utcnow
+from vacate.clock import unix_time, utcnow
 from vacate.durations import parse_duration
 from vacate.health.back import Before
 from vacate.health.watch import WATCH_SECONDS, Damage, FinishedNodes
-from vacate.kube.objects import node_of
+from vacate.kube.objects import Node, NodeMeta, node_of
 from vacate.triggers.context import Controller
+from vacate.triggers.memory import digest
 from vacate.triggers.requests import has_started_steps
-from vacate.triggers.rollout.decide import decide, read_result, result, rule_problem, standing, status_of
+from vacate.triggers.rollout.decide import decide, read_result, result, rule_problem, shows_version, standing, status_of
 from vacate.waits import Code
 
 
@@ -31,7 +32,13 @@ class RolloutController(Controller[RolloutTrigger]):
         self.template = msgspec.structs.replace(self.template, version=spec.version, canary=canary)
         context.check_template(self.template)
         self._key, self._soak = PROGRESS_PREFIX + context.rule.name, parse_duration(spec.soak)
+        self._selector = digest(str(context.rule.spec.node_selector))
         self._nodes: dict[str, Standing] = {}
+        self._soaked: dict[str, Standing] = {}  # canaries that went after their soak, which is not repeated
+        for gone_at, annotations in context.machines.gone() if self._soak else ():
+            done = read_result(Node(NodeMeta(annotations=annotations)), self._key)
+            if done.version == spec.version and not (done.baseline and not done.baseline.was_ready):
+                self._note_gone(Standing("Done", finished_at=done.finished_at), gone_at)
         self._stage, self._damage = Stage(), Damage()
         self._watched_since: datetime | None = None  # None: the rollout has ended
         timeout = parse_duration((self.template.steps or (Step(action=""),))[-1].timeout)
@@ -40,6 +47,11 @@ class RolloutController(Controller[RolloutTrigger]):
         )
         context.enter(self._watch.following())
         context.report.rollout = status_of(spec.version, ())
+
+    def _note_gone(self, own: Standing, unix_seconds: float) -> None:
+        is_wanted = self._soak and own.state == "Done" and own.selected and len(self._soaked) < self.spec.canary
+        if is_wanted and own.finished_at and own.finished_at.timestamp() + self._soak <= unix_seconds:
+            self._soaked[f"gone/{len(self._soaked)}"] = own
 
     def _before_of(self, name: str) -> Before | None:
         since, done = self._watched_since, read_result(self.cache.nodes.get(name), self._key)
@@ -64,10 +76,20 @@ class RolloutController(Controller[RolloutTrigger]):
             node, item, before = self.cache.nodes.get(name), self.context.maintenance(name), self._nodes.pop(name, None)
             progress, workloads = read_result(node, self._key), None
             if node or item:
-                selected = self.context.selects(node)
-                self._nodes[name] = standing(version, node, item, progress, selected=selected, soaks=bool(self._soak))
+                was_selected = progress.version == version and progress.selector == self._selector
+                self._nodes[name] = standing(
+                    version,
+                    node,
+                    item,
+                    progress,
+                    selected=was_selected or self.context.selects(node),
+                    soaks=bool(self._soak),
+                    is_current=shows_version(node, self.spec.version_from, version),
+                )
                 workloads = progress.workloads if progress.version == version else None
                 workloads = item.status.workloads if item and item.spec.version == version else workloads
+            if before and not node:
+                self._note_gone(before, unix_time())
             own = self._nodes.get(name)
             self._watch.set_node(name, workloads, is_finished=bool(own and own.selected and own.state == "Done"))
             changed |= before != own
@@ -88,7 +110,12 @@ class RolloutController(Controller[RolloutTrigger]):
     def _advance(self, damage: Damage) -> None:
         context, report, spec, old = self.context, self.context.report, self.spec, self._stage
         new = self._stage = stage_of(
-            self._nodes, utcnow(), canary=spec.canary, soak=self._soak, chosen=old.first, damaged=damage.nodes
+            self._nodes | self._soaked if self._soaked else self._nodes,
+            utcnow(),
+            canary=spec.canary,
+            soak=self._soak,
+            chosen=old.first,
+            damaged=damage.nodes,
         )
         holds_back = damage.workloads != self._damage.workloads
         self._damage, failing = damage, next(filter(damage.has_failed, damage.workloads), None)
@@ -99,7 +126,9 @@ class RolloutController(Controller[RolloutTrigger]):
         report.rollout = status_of(spec.version, self._nodes.values())
         report.waiting = new.wait.message if new.wait and not new.halted else ""
         report.changed()
-        context.enqueue(*sorted(new.first - old.first), *sorted(new.soaking ^ old.soaking))
+        context.enqueue(
+            *sorted(new.first ^ old.first), *sorted((new.soaking ^ old.soaking) | (new.damaged ^ old.damaged))
+        )
         if holds_back or (not old.wait, not old.halted) != (not new.wait, not new.halted):
             context.enqueue_all()
 
@@ -115,7 +144,11 @@ class RolloutController(Controller[RolloutTrigger]):
 
     async def reconcile(self, name: str) -> None:
         context, node, item = self.context, self.cache.nodes.get(name), self.context.maintenance(name)
-        if node and not context.dry_run and (new := result(node, item, read_result(node, self._key), utcnow())):
+        if (
+            node
+            and not context.dry_run
+            and (new := result(node, item, read_result(node, self._key), utcnow(), self._selector))
+        ):
             await context.annotate_node(node, {self._key: msgspec.json.encode(new).decode()})
             return  # the change brings the node back here
         # A dry run makes no progress, so it lists every node that is due, and not only the canaries.

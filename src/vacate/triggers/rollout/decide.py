@@ -3,6 +3,7 @@
 A node's result is recorded on the node. Until then, and in a soak, its Maintenance has KEEP and cannot expire.
 """
 
+import re
 from collections.abc import Collection
 from datetime import datetime
 from typing import Annotated
@@ -11,16 +12,17 @@ import msgspec
 from msgspec.structs import replace
 
 from vacate.admission.halts import Stage, Standing, has_failed
-from vacate.api.keys import KEEP, RETRY
+from vacate.admission.holds import person_wait
+from vacate.api.keys import DAMAGE, KEEP, RETRY
 from vacate.api.maintenance import Baseline, Maintenance, Work, WorkloadsBefore
 from vacate.api.rule import RolloutStatus
-from vacate.api.triggers import RolloutTrigger
+from vacate.api.triggers import RolloutTrigger, VersionFrom
 from vacate.durations import parse_duration
 from vacate.errors import ConfigError
 from vacate.kube.objects import Node
 from vacate.nodes.rules import is_quorum_member, why_being_removed, why_unhealthy
 from vacate.triggers.decision import Decision
-from vacate.triggers.requests import has_begun, has_lost_node, has_started_steps, is_finished
+from vacate.triggers.requests import has_begun, has_lost_node, has_started_steps, is_finished, is_paused, is_untouched
 from vacate.waits import Code, Wait
 
 HALTED = "the rollout has halted"
@@ -33,6 +35,7 @@ class NodeResult(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True
     version: str = ""
     finished_at: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
     failed: bool = False
+    selector: str = ""  # a digest of the rule's, which selected the node then: the update may have relabelled it
     # For the watch on finished nodes.
     baseline: Baseline | None = None
     daemon_sets: tuple[str, ...] = ()
@@ -44,6 +47,8 @@ def rule_problem(trigger: RolloutTrigger, template: Work) -> str:
         parse_duration(trigger.soak)
     except ConfigError as error:
         return f"trigger.rollout.soak: {error}"
+    if (source := trigger.version_from) and (source.label is None) == (source.node_info is None):
+        return "trigger.rollout.versionFrom: set exactly one of label and nodeInfo"
     if template.version not in (None, trigger.version):
         return "template.version differs from trigger.rollout.version. Leave it out: the rollout sets it"
     if template.canary is not None:
@@ -63,16 +68,30 @@ def read_result(node: Node | None, key: str) -> NodeResult:
         return NodeResult()
 
 
-def result(node: Node | None, item: Maintenance | None, known: NodeResult, now: datetime) -> NodeResult | None:
+def result(
+    node: Node | None, item: Maintenance | None, known: NodeResult, now: datetime, selector: str = ""
+) -> NodeResult | None:
     """What must be recorded on the node, if anything."""
     if not (node and item and item.spec.version) or KEEP not in item.annotations or has_lost_node(item, node):
         return None
     if item.is_done:
         recorded = known.version == item.spec.version and known.finished_at
         before = {key: getattr(item.status, key) for key in ("baseline", "daemon_sets", "workloads")}
-        return None if recorded else NodeResult(item.spec.version, finished_at=now, **before)
+        return None if recorded else NodeResult(item.spec.version, finished_at=now, selector=selector, **before)
     failure = NodeResult(item.spec.version, failed=True)
     return failure if has_failed(item) and known != failure else None
+
+
+def shows_version(node: Node | None, source: VersionFrom | None, version: str) -> bool:
+    """As a whole word, so that `6.8.0-45` fits `6.8.0-45-generic`, and `1.34.1` fits `v1.34.1` but not `v1.34.10`."""
+    if not (node and source):
+        return False
+    shown = (
+        node.labels.get(source.label, "")
+        if source.label
+        else msgspec.to_builtins(node.status.node_info)[source.node_info]
+    )
+    return bool(re.search(rf"(?<![\w.])v?{re.escape(version)}(?![\w.])", shown))
 
 
 def standing(
@@ -83,9 +102,19 @@ def standing(
     *,
     selected: bool,
     soaks: bool = False,
+    is_current: bool = False,
 ) -> Standing:
     rank = (item is not None and not is_finished(item), not progress.failed, bool(node and why_unhealthy(node)))
     base = Standing("Todo", selected=selected, rank=rank, control_plane=bool(node and is_quorum_member(node)))
+    untouched = not (item and KEEP in item.annotations and item.has_run)
+    is_paused_here = bool(item and is_untouched(item) and is_paused(item))
+    base = replace(base, is_blocked=bool(node and (not node.ready or person_wait(node) or is_paused_here)))
+    is_ours = item and item.spec.version == version and not item.terminating
+    if item and is_ours and DAMAGE in item.annotations and has_lost_node(item, node):
+        gone = f"{item.spec.node_name} has gone, and was not well: {item.annotations[DAMAGE]}"
+        return replace(base, state="Failed", halts=f"{gone}. Set a new version, or run `vacate release {item.name}`")
+    if is_current and untouched and not (progress.version == version and progress.finished_at):
+        return replace(base, state="Done", is_no_proof=True)
     is_recorded = item and item.is_done and progress.finished_at and progress.version == item.spec.version
     if item and KEEP in item.annotations and not (item.terminating or is_recorded):
         name, current = item.spec.node_name, item.spec.version == version
@@ -100,13 +129,13 @@ def standing(
             return replace(base, state="Failed" if current else "Superseded", halts=halts)
         if RETRY in item.annotations:
             return replace(base, state="Retrying", halts=f"{name} failed, and its retry has yet to succeed")
-        return replace(base, state="Started") if current else base
+        return replace(base, state="Started") if current and not (untouched and base.is_blocked) else base
     if progress.version != version:
         return base
     if progress.failed:
         return replace(base, state="Released")
-    was_not_ready = progress.baseline is not None and not progress.baseline.was_ready
-    return replace(base, state="Done", finished_at=progress.finished_at, was_not_ready=was_not_ready)
+    is_no_proof = progress.baseline is not None and not progress.baseline.was_ready
+    return replace(base, state="Done", finished_at=progress.finished_at, is_no_proof=is_no_proof)
 
 
 def status_of(version: str, nodes: Collection[Standing]) -> RolloutStatus:
@@ -139,11 +168,17 @@ def decide(
     keep = Decision(tainted=own.selected and own.state in ("Todo", "Started") and untouched and not stage.halted)
     if item is None:
         return replace(keep, request=cause, work=work, annotations={KEEP: "true"}) if may_start else keep
+    if item.is_done and item.spec.version == version and own.state == "Done":
+        # The Maintenance keeps the halt if the Node goes, and gives `vacate release` something to lift.
+        if name in stage.damaged and stage.wait:
+            return replace(keep, annotations={KEEP: "true", DAMAGE: stage.wait.message[:512]})
+        if DAMAGE in item.annotations:
+            return keep if node and why_being_removed(node) else replace(keep, annotations={DAMAGE: None})
     if KEEP not in item.annotations:
         return replace(keep, withdraw=f"version {version} is due") if may_start and is_finished(item) else keep
     if item.is_done:
         # A canary's stays through its soak, to halt the rollout if the node vanishes without having been taken away.
-        is_soaking = name in stage.soaking and not (node and node.ready and why_being_removed(node))
+        is_soaking = name in stage.soaking and not (node and why_being_removed(node))
         return keep if is_soaking or own.state == "Failed" else replace(keep, annotations={KEEP: None})
     # After a step, the update may be what killed the node. Then its failure stays, until the version changes.
     lost = has_lost_node(item, node)
@@ -151,6 +186,10 @@ def decide(
         return replace(keep, withdraw="the node is gone")
     if own.state == "Superseded" and may_start:
         return replace(keep, work=work, retry=f"version {version} (generation {item.metadata.generation})")
+    if own.state == "Done":
+        return replace(keep, withdraw=f"the node has version {version}")
+    if own.state == "Todo" and item.spec.version == version:
+        return keep if may_start else replace(keep, withdraw="the node cannot go now, and others go first")
     if own.state == "Todo":
         return replace(keep, withdraw=f"the version is now {version}") if untouched else keep
     if not (own.selected or has_begun(item)):

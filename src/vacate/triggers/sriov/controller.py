@@ -23,9 +23,11 @@ from vacate.triggers.report import RuleError
 from vacate.triggers.sriov import decide as handshake
 from vacate.triggers.sriov import openshift
 from vacate.triggers.sriov.decide import CURRENT, DESIRED, DRAIN_COMPLETE, IDLE, STATE, Case
+from vacate.triggers.sriov.locks import Locks
 from vacate.triggers.sriov.pools import POOL_CONFIGS, read_pools
 
 NODE_STATES = Kind("sriovnetwork.openshift.io/v1", "sriovnetworknodestates", Object)
+_LOCK_SECONDS = 1.0
 _EVENTS = {handshake.DRAINING: "node drain started", DRAIN_COMPLETE: "node drain completed", IDLE: "node released"}
 
 
@@ -37,9 +39,12 @@ class SriovController(Controller[SriovTrigger]):
         context.require(handshake.template_problem(self.template))
         self._pools: list[Pool] = []
         self._warned: dict[str, str] = {}  # by node: the last warning, so that it is not repeated
+        self._obstacles: dict[str, str] = {}  # by node
         self._machines: openshift.MachinePools | None = None
         # The finalizer and a MachineConfigPool's pause are set just before the Maintenance shows a need for them.
         self._lock = asyncio.Lock()
+        self._node_locks = Locks(self.cache, context.enqueue)
+        context.on_end(self._node_locks.leave)
         try:
             self._states = await context.watch(Informer(client, NODE_STATES, self.spec.namespace), self._state_changed)
             self._configs = await context.watch(Informer(client, POOL_CONFIGS, self.spec.namespace), self._supply_pools)
@@ -102,7 +107,7 @@ class SriovController(Controller[SriovTrigger]):
         except VacateError as error:
             raise RuleError("ResumeFailed", f"cannot unpause a MachineConfigPool: {error}") from None
 
-    async def reconcile(self, name: str) -> None:
+    async def reconcile(self, name: str) -> float | None:
         """Make one write. It comes back as a change, which calls for the next."""
         context, node, state = self.context, self.cache.nodes.get(name), self._state(name)
         drainer = _drainer_of(state) if state else ""
@@ -120,11 +125,19 @@ class SriovController(Controller[SriovTrigger]):
             alone=len(self.cache.nodes) == 1,
         )
         decision = handshake.decide(case)
+        obstacle = await self._obstacle(name, case, decision.tell)
         self._warn(name, case, decision.fault or _failure(case.maintenance))
+        if obstacle != self._obstacles.pop(name, "") or obstacle:
+            self._obstacles |= {name: obstacle} if obstacle else {}
+            waits = (f"{node} is drained, and waits: {why}" for node, why in sorted(self._obstacles.items()))
+            context.report.waiting = next(waits, "")
+            context.report.changed()
+        if obstacle:
+            return _LOCK_SECONDS
         if context.dry_run:
             await context.apply(name, handshake.request(case) if decision.tell and case.request != IDLE else decision)
         elif case.assigned and await self._initialise(case):
-            return
+            pass
         elif decision.tell:
             await self._tell(name, case, decision.tell)
         elif decision.prepare or decision.request:
@@ -135,6 +148,18 @@ class SriovController(Controller[SriovTrigger]):
                     await context.apply(name, decision)
         else:
             await context.apply(name, decision)
+        return None
+
+    async def _obstacle(self, name: str, case: Case, tell: str) -> str:
+        """Why DrainComplete may not be said yet. From then until Idle, no other work starts on the node."""
+        item = case.maintenance
+        if not (item and case.node and DRAIN_COMPLETE in (tell, case.told)) or item.terminating or self.context.dry_run:
+            await self._node_locks.release(name)
+        elif tell == DRAIN_COMPLETE:
+            return await self._node_locks.obstacle(case.node, item)
+        else:
+            self._node_locks.hold(item)
+        return ""
 
     async def _initialise(self, case: Case) -> bool:
         """Set missing annotations to Idle, guarded so as not to overwrite the daemon. Return whether any was."""
