@@ -333,7 +333,7 @@ def test_random_queues_never_overfill_a_pool_and_leave_nobody_waiting_who_fits(s
             own = pools.get(key, Pool(name=key))
             if (
                 own.paused
-                or (own.freezes and not (asked.is_repair and own.bypass))
+                or (own.freezes and not (asked.is_repair and (own.bypass or not nodes[name].ready)))
                 or (asked.updates and key == halted)
             ):
                 return False

@@ -170,8 +170,8 @@ async def test_a_roll_without_a_slot_turns_back_if_its_pool_fills_as_it_cordons(
 
 async def test_a_roll_shares_a_node_that_a_maintenance_holds(controlled):
     cluster, pool = controlled, await Pool.of(controlled, "a")
-    await start_controller(cluster)
-    await request(cluster, "a", "a")
+    await start_controller(cluster, config={"actions": {"check": {"command": ["true"]}}})
+    await request(cluster, "a", "a", steps=[{"action": "check"}], afterSteps="Hold")
     await until_phase(cluster, "a", "Drained")
     await pool.roll(ready_timeout=20)
     await add_pool(cluster, "all", maxUnavailable=1)

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
+from tests.chaos.rules import ALERT_TOKEN
 from tests.support.controller import prepare, start_controller
 
 _CORDON, _UNCORDON = b'"unschedulable":true', b'"unschedulable":null'
@@ -24,14 +25,17 @@ def _is_work(call):
 class Control:
     def __init__(self, scene):
         self._scene, self._rng = scene, scene.rng("control")
-        self.replicas, self.started, self._backups = {}, [], []
+        self.replicas, self.started, self._backups = scene.replicas, [], []
+        self._token_file = scene.cluster.home / "alert-token"
+        self._token_file.write_text(ALERT_TOKEN)
 
     async def start_replica(self):
         scene, name = self._scene, self._scene.name("replica") + "."
         scene.proxy.aliases[name] = await prepare(scene.cluster)
         env = {"POD_NAME": name, "CHAOS_PROCESS": name}
-        options = {"config": scene.config, "proxy": scene.proxy, "wait": False, "env": env, "token": name}
-        self.replicas[name] = await start_controller(scene.cluster, "--lease-duration=10s", **options)
+        options = {"config": scene.config(name), "proxy": scene.proxy, "wait": False, "env": env, "token": name}
+        flags = ("--lease-duration=10s", "--alert-token-file", self._token_file)
+        self.replicas[name] = await start_controller(scene.cluster, *flags, **options)
         self.started.append(self.replicas[name])
 
     async def keep_two(self):
@@ -171,7 +175,7 @@ class Control:
             self._scene.proxy.cut_watches()
 
 
-# How often each comes in a long run, against 1 for each fault of a node. Those of processes never overlap.
+# How often each comes in a long run, against 0.6 for each fault of a node. Those of processes never overlap.
 OF_PROCESSES = {
     Control.killed_leader: 0.8,
     Control.stopped_leader: 0.4,

@@ -3,8 +3,11 @@
 import asyncio
 import json
 
+import vacate
+from tests.chaos import machines
 from tests.chaos.scene import MAINTENANCES, PATIENCE
-from tests.chaos.watcher import NEEDS_NO_DRAIN, REBOOT, phase
+from tests.chaos.watcher import NEEDS_NO_DRAIN, POWER_OFF, REBOOT, phase
+from tests.support.commands import Result
 from vacate.sandbox import manifests as m
 
 ENDED = ("Drained", "Succeeded", "Failed")
@@ -12,7 +15,11 @@ SHORT = "3s"  # for the wait that a fault makes endless
 
 
 def step(action, **more):
-    return {"action": action, "needsDrain": action != NEEDS_NO_DRAIN, "expectReboot": action == REBOOT} | more
+    return {
+        "action": action,
+        "needsDrain": action not in (NEEDS_NO_DRAIN, POWER_OFF),
+        "expectReboot": action == REBOOT,
+    } | more
 
 
 class Request:
@@ -149,11 +156,11 @@ class Roll:
         flags += [f"--timeout={SHORT}"] * short_drain + [f"--ready-timeout={SHORT}"] * short_return
         work = self._scene.machines.command(self._action, self._task)
         self.command = Command(self._scene, "roll", *self._nodes, *flags, "--", *work)
-        self.run = asyncio.create_task(self._run(self.command))
+        self.run = asyncio.create_task(self._noted(self.command.run()))
         return self
 
-    async def _run(self, command):
-        if result := await command.run():
+    async def _noted(self, run):
+        if result := await run:
             ended = {"status": result.status, "error": result.err, "action": self._action}
             await self._scene.journal.note("roll_ended", task=self._task, nodes=self._nodes, **ended)
         return result
@@ -170,3 +177,32 @@ class Roll:
             await self.start()
             result = await self.run
         assert result.status == 0, f"the roll exited with {result.status}: {result.err}"
+
+
+class LibraryRoll(Roll):
+    """`cluster.roll`, in this process."""
+
+    async def start(self):
+        if not self.run:
+            await self._scene.journal.note("roll", task=self._task, nodes=self._nodes, limit=self._limit)
+        self.run = asyncio.create_task(self._noted(self._roll()))
+        return self
+
+    async def _roll(self):
+        scene, name = self._scene, self._task.removeprefix("roll/")
+        scene.proxy.aliases[name] = scene.cluster.sandbox.token
+
+        async def work(node):
+            if await scene.machines.run(machines.Command(node, self._task, self._action, name)):
+                raise RuntimeError("the work failed")
+
+        options = {"max_unavailable": self._limit, "expect_reboot": self._action == REBOOT, "plan": False}
+        while True:
+            try:
+                async with vacate.connect(scene.proxy.kubeconfig_for(name)) as cluster:
+                    await asyncio.wait_for(cluster.roll(work, self._nodes, name=name, **options), 2 * PATIENCE)
+                return Result(0, "", "")
+            except vacate.VacateError as error:
+                if "Check the server's address" not in str(error):
+                    return Result(1, "", str(error))
+            await scene.until(lambda: not scene.api_is_down, "the API server")

@@ -21,6 +21,8 @@ _KINDS = {
     "/registry/leases/vacate-system/vacate": "leader",
     "/registry/configmaps/vacate-system/vacate-ledger": "ledger",
     "/registry/vacate.dev/maintenances/": "maintenance",
+    "/registry/vacate.dev/maintenancerules/": "rule",
+    "/registry/vacate.dev/maintenancepools/": "pool",
     _NOTES: "note",
 }
 

@@ -7,6 +7,9 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
 from tests.chaos.watcher import REBOOT, annotations, boot_id
 from vacate.sandbox import manifests as m
 from vacate.tasks import stop, task_group
@@ -33,10 +36,14 @@ class Command:
 class Machines:
     def __init__(self, scene, rng):
         self._scene, self._rng, self._ids = scene, rng, itertools.count()
-        self._scripts, self._port = {}, 0
+        self._scripts, self._port, self._url = {}, 0, ""
+        self.broken = set()  # the nodes that fail the health check
 
     def command(self, action, *roll):
         return [sys.executable, "-IS", str(Path(__file__).with_name("command.py")), str(self._port), action, *roll]
+
+    def endpoint(self, path):
+        return {"http": {"url": f"{self._url}/{path}"}}
 
     @asynccontextmanager
     async def serving(self):
@@ -47,7 +54,22 @@ class Machines:
             commands.add(task := group.create_task(self._serve(reader, writer)))
             task.add_done_callback(commands.discard)
 
-        async with task_group() as group:
+        async def called(request):
+            body = await request.json()
+            command = Command(
+                body["node"], f"maintenance/{body['maintenance']}", body["action"], *request.match_info.values()
+            )
+            commands.add(task := group.create_task(self.run(command)))
+            task.add_done_callback(commands.discard)
+            return web.Response(status=500 if await asyncio.shield(task) else 200)
+
+        async def health(request):
+            return web.Response(status=500 if (await request.json())["node"] in self.broken else 200)
+
+        app = web.Application()
+        app.add_routes([web.post("/by/{process}", called), web.post("/health", health)])
+        async with task_group() as group, TestServer(app, host="127.0.0.1") as endpoints:
+            self._url = f"http://127.0.0.1:{endpoints.port}"
             server = await asyncio.start_server(connected, "127.0.0.1")
             self._port = server.sockets[0].getsockname()[1]
             try:
@@ -101,20 +123,25 @@ class Machines:
         await scene.caught_up()
         await scene.until(stopped, f"the kubelet of {name} to stop")
 
-    async def _serve(self, reader, writer):
+    async def run(self, command, reader=None):
+        """Return its exit status. Only a process has a `reader`, by which it reports a signal."""
         note, number = self._scene.journal.note, next(self._ids)
+        details = {name: getattr(command, name) for name in ("node", "task", "action", "process")}
+        await note("start", id=number, **details)
+        signal = asyncio.ensure_future(_signal(reader, command) if reader else asyncio.Future())
+        status = await self._scripts.get(command.node, self.ordinary)(command)
+        if signal.done():
+            await note("signalled", id=number, gently=signal.result())
+            status = 143
+        signal.cancel()
+        self.broken.discard(command.node)
+        await note("end", id=number, succeeded=status == 0)
+        return status
+
+    async def _serve(self, reader, writer):
         with suppress(ConnectionError):
             if words := (await reader.readline()).decode().split():
-                command = Command(*words)
-                await note("start", id=number, **dict(zip(("node", "task", "action", "process"), words, strict=True)))
-                signal = asyncio.create_task(_signal(reader, command))
-                status = await self._scripts.get(command.node, self.ordinary)(command)
-                if signal.done():
-                    await note("signalled", id=number, gently=signal.result())
-                    status = 143
-                signal.cancel()
-                await note("end", id=number, succeeded=status == 0)
-                writer.write(str(status).encode())
+                writer.write(str(await self.run(Command(*words), reader)).encode())
         writer.close()
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from tests.chaos.doors import Command, Request, Requests, Roll, step
+from tests.chaos.doors import Command, LibraryRoll, Request, Requests, Roll, step
 from tests.chaos.scene import DENIAL, DENY
 from tests.chaos.watcher import BARE, NEEDS_NO_DRAIN, PROTECTED, REBOOT, RESTRICTED, cordoned, holders, ready
 from vacate.sandbox import manifests as m
@@ -23,7 +23,7 @@ class NodeFault:
 
     @property
     def name(self):
-        return f"{self.play.__name__.replace('_', ' ')} ({'roll' if self.door is Roll else 'controller'})"
+        return f"{self.play.__name__.replace('_', ' ')} ({self.door.__name__})"
 
 
 FAULTS = []
@@ -35,10 +35,6 @@ def fault(*doors, limit=1):
         return play
 
     return register
-
-
-async def _power_on(scene, node):
-    await scene.patch_node(node, {"metadata": {"annotations": m.behaviour(power=None, not_ready_after=None)}})
 
 
 # Errors that last.
@@ -99,12 +95,12 @@ async def killed_kubelet(scene, door, rng, a, b):
         await run.until_failed()
     await scene.until(lambda: all(w.node not in dead for w in scene.watcher.running.values()), "the command's end")
     for node in dead:
-        await _power_on(scene, node)
+        await scene.power_on(node)
     await run.finish(may_fail=True)
     return bool(dead)
 
 
-@fault(Requests, Roll, limit=2)
+@fault(Requests, Roll, LibraryRoll, limit=2)
 async def failed_command(scene, door, rng, a, b):
     """The pool has room for another node, but the same action must not start there."""
 
@@ -134,26 +130,19 @@ async def reboot_that_drops_the_connection(scene, door, rng, a, b):
 @fault(Requests, Roll)
 async def vanished_node(scene, door, rng, a, b):
     """The cloud deletes a Node during its reboot, and a new one of that name joins."""
-    gone = []
+    gone = asyncio.Future()
 
     async def script(command):
-        if not gone:
-            gone.append(scene.watcher.nodes[command.node]["metadata"])
-            await scene.api("DELETE", f"/api/v1/nodes/{command.node}")
-            for pod in scene.watcher.pods_on(command.node):  # as Kubernetes does, but only after 40 s
-                path = "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
-                await scene.api("DELETE", path, {"gracePeriodSeconds": 0})
-            await scene.caught_up()
-            return 0
-        return await scene.machines.ordinary(command)
+        if gone.done() or command.node not in scene.watcher.nodes:
+            return await scene.machines.ordinary(command)
+        gone.set_result(await scene.delete_node(command.node))
+        return 0
 
     with scene.machines.playing([a, b], script):
         run = await door(scene, [a, b], REBOOT).start()
-        await scene.until(lambda: gone and gone[0]["name"] not in scene.watcher.nodes, "the node to vanish")
-        await scene.until(lambda: not scene.watcher.pods_on(gone[0]["name"]), "its pods to go")
+        await scene.until(gone.done, "the node to vanish")
         await asyncio.sleep(rng.uniform(0.5, 2))
-        name, labels = gone[0]["name"], {key: value for key, value in gone[0]["labels"].items() if value != "true"}
-        await scene.api("POST", "/api/v1/nodes", m.node(name, labels))
+        await scene.register(gone.result()["metadata"]["name"], gone.result())
         await run.finish()
 
 
@@ -165,12 +154,12 @@ async def not_ready_node(scene, door, rng, a, b):
     run = await door(scene, [a, b] if door is Roll else [b]).start()
     if door is Roll:
         await scene.until(lambda: "roll" in holders(scene.watcher.nodes[a]), "the roll to begin")
-        await _power_on(scene, a)
+        await scene.power_on(a)
     else:
         await run.requests[0].until_judged()
 
         async def script(_):
-            await _power_on(scene, a)
+            await scene.power_on(a)
             return 0
 
         with scene.machines.playing([a], script):

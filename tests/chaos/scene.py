@@ -17,6 +17,7 @@ from tests.chaos.watcher import (
     DEFAULT_POOL,
     NEEDS_NO_DRAIN,
     PAIR,
+    POWER_OFF,
     QUORUM,
     REBOOT,
     RESTRICTED,
@@ -25,14 +26,17 @@ from tests.chaos.watcher import (
     terminating,
 )
 from tests.support.controller import add_pool
+from tests.support.triggers import add_rule
 from vacate.errors import ApiError
 from vacate.sandbox import manifests as m
+from vacate.sandbox import sriov
 
 MERGE = "application/merge-patch+json"
 MAINTENANCES = "/apis/vacate.dev/v1alpha1/maintenances"
 DENY = "chaos.example/deny"  # a policy denies the cordon of a node, and the creation of a Job, with this label
 DENIAL = "the change freeze forbids it"
 PATIENCE = 240  # seconds
+SRIOV = "sriov"  # the one rule that lasts
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Rack:
         return [f"{self.name}-{letter}" for letter in "abc"]
 
 
-RACKS = [Rack(f"r{number}", 1 if number < 7 else 2) for number in range(10)]
+RACKS = [Rack(f"r{number}", 1 if number < 7 else 2) for number in range(11)]
 SHARED = [f"n{number:02}" for number in range(14)]
 _LABELS = {"left": SHARED[:6], "right": SHARED[6:12], "gpu": SHARED[4:8], QUORUM: SHARED[9:12], "shared": SHARED}
 _LABELS |= {rack.name: rack.nodes for rack in RACKS}
@@ -69,6 +73,7 @@ class Scene:
         self._hooks, self.tokens_seen = [], set()
         self.api_is_down = False
         self.starting = asyncio.Semaphore(2)  # many commands that start at once would starve the leader of CPU
+        self.replicas = {}  # of the controller, by name
         self.anchor = None  # a controller for pods that nothing recreates
         proxy.fault = self._intercept
 
@@ -78,19 +83,20 @@ class Scene:
     def name(self, prefix):
         return f"{prefix}-{next(self._numbers)}"
 
-    @property
-    def config(self):
+    def config(self, replica):
         job = m.template("step", annotations=m.behaviour(run_for="300ms"), restartPolicy="Never")
-        names = ("patch", "firmware", NEEDS_NO_DRAIN, REBOOT, RESTRICTED)
+        names = ("patch", "firmware", NEEDS_NO_DRAIN, POWER_OFF, REBOOT, RESTRICTED)
         actions = {name: {"command": self.machines.command(name)} for name in names}
         actions[RESTRICTED]["nodeSelector"] = {"matchLabels": {"no-such": "node"}}
         refused = m.template("step", {DENY: ""}, restartPolicy="Never")
-        return {"actions": actions | {"job": {"job": job}, "refused": {"job": refused}}}
+        actions |= {"call": self.machines.endpoint(f"by/{replica}"), "healthy": self.machines.endpoint("health")}
+        return {"actions": actions | {"job": {"job": job}, "refused": {"job": refused}}, "allowOutOfService": True}
 
     async def build(self):
         cluster = self.cluster
         await asyncio.gather(
-            *(cluster.add_nodes(n, labels={key: "" for key, nodes in _LABELS.items() if n in nodes}) for n in NODES),
+            sriov.install(cluster.client),
+            *(cluster.add_nodes(name, labels=_labels_of(name), providerID=self.name("metal:///m")) for name in NODES),
             *(
                 add_pool(cluster, name, nodeSelector={"matchLabels": {name: ""}}, maxUnavailable=limit)
                 for name, limit in _MAX_UNAVAILABLE.items()
@@ -112,8 +118,11 @@ class Scene:
             m.deployment("single", 1, **shared),
             *(m.deployment(r.name, 2, labels={PAIR: ""}, nodeSelector={r.name: ""}, **slow) for r in RACKS),
             m.daemon_set("agent", annotations=m.behaviour(stale_for="100ms", restart_after="700ms")),
+            *(sriov.node_state(node) for rack in RACKS if rack.limit > 1 for node in rack.nodes),
+            *(sriov.pool_config(rack.name, {rack.name: ""}, maxUnavailable=3) for rack in RACKS),
             running=PODS,
         )
+        await add_rule(cluster, SRIOV, {"sriov": {"namespace": cluster.namespace}})
 
     @contextmanager
     def hooked(self, hook):
@@ -176,6 +185,28 @@ class Scene:
     async def patch_node(self, name, patch):
         return await self.api("PATCH", f"/api/v1/nodes/{name}", patch, fieldManager="kubectl")
 
+    async def delete_node(self, name):
+        """With its pods, as Kubernetes does, but only after 40 s. Return what it was."""
+        node = self.watcher.nodes[name]
+        await self.api("DELETE", f"/api/v1/nodes/{name}")
+        await self.caught_up()
+        while pods := self.watcher.pods_on(name):
+            for pod in pods:
+                path = "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
+                options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
+                await self.api("DELETE", path, options, tolerate=(409,))
+            await self.caught_up()
+        return node
+
+    async def register(self, name, same_as=None, labels=None):
+        """A Node for the machine of an earlier one, or else for a new machine."""
+        machine = same_as["spec"]["providerID"] if same_as else self.name("metal:///m")
+        await self.api("POST", "/api/v1/nodes", m.node(name, _labels_of(name) | (labels or {}), providerID=machine))
+        await self.caught_up()
+
+    async def power_on(self, name):
+        await self.patch_node(name, {"metadata": {"annotations": m.behaviour(power=None, not_ready_after=None)}})
+
     async def cordon_by_hand(self, name, cordon=True):
         """As `kubectl cordon` and `kubectl uncordon` do."""
         marked = {"annotations": {BY_HAND: self.name("edit")}}
@@ -189,6 +220,10 @@ class Scene:
             pod["metadata"]["ownerReferences"] = [owner | {"controller": True}]
         await self.api("POST", path, pod)
         return f"{path}/{pod['metadata']['name']}"
+
+
+def _labels_of(node):
+    return {key: "" for key, nodes in _LABELS.items() if node in nodes}
 
 
 def _policy(group, resource, denied):

@@ -1,6 +1,6 @@
-"""The controller and `vacate roll` work on the same nodes through faults, while a watcher checks the invariants.
+"""The controller, its rules, `vacate roll` and the library work through faults, while a watcher checks the invariants.
 
-By default every kind of fault comes once, by one of the two. VACATE_CHAOS_FAULTS asks for more and by both,
+By default every kind of fault comes once, by one door or trigger. VACATE_CHAOS_FAULTS asks for more and by all,
 VACATE_CHAOS_ONLY for the kinds that match a pattern, and VACATE_CHAOS_SEED for another sequence. Timing is the
 machine's, so a seed repeats a run's kind and not its every step.
 """
@@ -15,19 +15,21 @@ from contextlib import suppress
 
 import pytest
 
-from tests.chaos import control_faults, node_faults
+from tests.chaos import control_faults, node_faults, rule_faults  # noqa: F401
 from tests.chaos.doors import Request
 from tests.chaos.journal import Journal
+from tests.chaos.rule_watcher import RuleWatcher
 from tests.chaos.scene import NODES, PODS, POOLS, RACKS, SHARED, Scene
 from tests.chaos.users import Users
-from tests.chaos.watcher import Watcher
 from tests.support.cluster import Cluster, lasting_sandbox
 from tests.support.controller import prepare
+from vacate.errors import VacateError
 from vacate.tasks import stop, task_group
 
 FAULTS = int(os.environ.get("VACATE_CHAOS_FAULTS", "0"))
 ONLY = os.environ.get("VACATE_CHAOS_ONLY", "")
 SEED = int(os.environ.get("VACATE_CHAOS_SEED", "1"))
+INVARIANTS = range(1, 19)
 IN_PROGRESS = 24  # faults that strike, or wait for their turn
 
 
@@ -43,7 +45,7 @@ def name_of(fault):
 
 def plan(rng):
     """Every kind comes once before any comes twice."""
-    weights = dict.fromkeys(node_faults.FAULTS, 1) | control_faults.OF_PROCESSES | control_faults.OF_REQUESTS
+    weights = dict.fromkeys(node_faults.FAULTS, 0.6) | control_faults.OF_PROCESSES | control_faults.OF_REQUESTS
     kinds = [kind for kind in weights if re.search(ONLY, name_of(kind))]
     if not FAULTS:  # a short run has time for only one door to each
         kinds = list({getattr(kind, "play", kind): kind for kind in rng.sample(kinds, len(kinds))}.values())
@@ -53,7 +55,7 @@ def plan(rng):
 
 
 class Chaos:
-    """Plays the faults, each as soon as its rack or its turn is free. After a fault goes unanswered, it starts none."""
+    """Plays each fault as soon as its rack or its turn is free. After a violation, or no answer, it starts none."""
 
     def __init__(self, scene):
         self._scene, self.control = scene, control_faults.Control(scene)
@@ -93,7 +95,7 @@ class Chaos:
 
     async def _count(self, fault, strike, nodes):
         started = time.monotonic()
-        if self.unanswered:
+        if self.unanswered or self._scene.watcher.violations:
             strike.close()
         elif await self.answered(name_of(fault), strike, nodes):
             self.done[name_of(fault)] += 1
@@ -102,7 +104,7 @@ class Chaos:
     async def answered(self, name, work, nodes):
         try:
             await work
-        except (AssertionError, TimeoutError) as error:
+        except (AssertionError, TimeoutError, VacateError) as error:
             trail = sorted(line for node in nodes for line in self._scene.watcher.trails[node])
             self.unanswered.append("\n".join([f"{name}:", *traceback.format_exception(error, limit=-3), *trail]))
             return False
@@ -127,7 +129,7 @@ def report(chaos, users, watcher, seconds):
         "invariant  checks  violations",
     ]
     broken = Counter(violation.invariant for violation in watcher.violations)
-    lines += [f"{number:9} {watcher.checks[number]:7} {broken[number]:11}" for number in range(1, 13)]
+    lines += [f"{number:9} {watcher.checks[number]:7} {broken[number]:11}" for number in INVARIANTS]
     lines += [f"\ninvariant {item.invariant} on {item.node}: {item.text}" for item in watcher.violations[:20]]
     lines += [f"\nunanswered: {text}" for text in chaos.unanswered]
     return "\n".join([*lines, f"{len(watcher.violations)} violations, {len(chaos.unanswered)} faults unanswered"])
@@ -135,7 +137,7 @@ def report(chaos, users, watcher, seconds):
 
 @pytest.mark.timeout(900 + 5 * FAULTS)
 async def test_no_fault_breaks_an_invariant(sandbox, proxy, tmp_path):
-    watcher, started = Watcher(POOLS), time.monotonic()
+    watcher, started = RuleWatcher(POOLS), time.monotonic()
     async with Cluster.fresh(sandbox, tmp_path, last_use=True) as cluster, Journal.of(sandbox, watcher) as journal:
         await prepare(cluster)
         async with task_group() as group:
@@ -164,5 +166,5 @@ async def test_no_fault_breaks_an_invariant(sandbox, proxy, tmp_path):
     assert [replica.command.err for replica in chaos.control.started if "Traceback" in replica.command.err] == []
     assert chaos.done.total() == len(faults)
     # A run in which a check never came up would have shown nothing.
-    assert ONLY or all(watcher.checks[number] for number in range(1, 13))
+    assert ONLY or all(watcher.checks[number] for number in INVARIANTS)
     assert ONLY or watcher.shared

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.chaos import watcher
-from tests.chaos.watcher import BARE, BY_HAND, PAIR, PROTECTED, SLACK, Watcher
+from tests.chaos import rule_watcher, watcher
+from tests.chaos.rule_watcher import RuleWatcher
+from tests.chaos.watcher import BARE, BY_HAND, PAIR, PROTECTED, SLACK
 
 POD_PATH = "/api/v1/namespaces/ns/pods/web"
 WITH_UID = json.dumps({"deleteOptions": {"preconditions": {"uid": "1"}}})
@@ -23,11 +24,14 @@ class Story:
     """Nodes a, b and c, each with an agent, in a pool. Each method is one write or note."""
 
     def __init__(self, limit=2):
-        self.watcher, self._now, self._edits = Watcher({"pool": ("abc", limit)}), 0, 0
+        self.watcher, self._now, self._edits = RuleWatcher({"pool": ("abc", limit)}), 0, 0
         for name in "abc":
-            status = {"conditions": conditions(True), "nodeInfo": {"bootID": "first"}}
-            self._write("node", name, {"metadata": {"labels": {}, "annotations": {}}, "spec": {}, "status": status})
-            self.agent(name, ready=True)
+            self.register(name, name).agent(name, ready=True)
+
+    def register(self, name, machine):
+        status = {"conditions": conditions(True), "nodeInfo": {"bootID": "first"}}
+        node = {"metadata": {"labels": {}, "annotations": {}}, "spec": {"providerID": machine}, "status": status}
+        return self._write("node", name, node)
 
     def _write(self, kind, key, value):
         self.watcher.saw(kind, key, value, self._now)
@@ -115,6 +119,32 @@ class Story:
         labels = {PAIR: "", "app": "pair"}
         self.pod("one", labels=labels).pod("two", "b", labels=labels, ready=sibling_ready)
         return self.maintenance("Draining").held(M).pod("one", labels=labels, evicted=True)
+
+    def rule(self, trigger="condition", **spec):
+        return self._write("rule", "r", {"spec": {"trigger": {trigger: {}}} | spec})
+
+    def signal(self, on=True, node="a"):
+        return self.note("signal", rule="r", node=node, on=on)
+
+    def pause(self):
+        return self._write("pool", "pool", {"spec": {"paused": True}})
+
+    def of_rule(self, phase, task=M, node="a"):
+        self._edits += phase == "Pending"
+        item = Story().maintenance(phase, task, node, admittedAt="now", waitingFor="x").watcher.maintenances[task[12:]]
+        item["metadata"] |= {"labels": {"vacate.dev/rule": "r"}, "uid": str(self._edits)}
+        item["spec"]["version"] = "2"
+        return self._write("maintenance", task[12:], item)
+
+    def lock(self, task=M, node="a"):
+        return self.node(node, annotations={"vacate.dev/working": json.dumps({"holder": f"{task}/uid"})})
+
+    def rule_works(self, *others, task=M, node="a", after_lock=lambda story: story):
+        self.of_rule("Pending", task, node).held(task, *others, node=node).lock(task, node)
+        return after_lock(self).of_rule("Working", task, node).start(task, node)
+
+    def rule_ends(self):
+        return self.end().heartbeat().of_rule("Succeeded").held().lock("")
 
     def when(self, wanted, change):
         return change(self) if wanted else self
@@ -263,6 +293,57 @@ STORIES = {
         lambda bad: Story().working().maintenance("Working", deleted=True).when(not bad, Story.end).held(),
     ),
     "the last Ready replica is evicted": (12, lambda bad: Story().pair(sibling_ready=not bad)),
+    "a step reaches a new machine of that name": (
+        13,
+        lambda bad: (
+            Story()
+            .maintenance("Working", admittedAt="now")
+            .vanish()
+            .register("a", "new" if bad else "a")
+            .held(M)
+            .lock()
+            .start()
+        ),
+    ),
+    "a rule works under a person's hold": (14, lambda bad: Story().rule().signal().rule_works(*["cordon"] * bad)),
+    "or under a pause": (14, lambda bad: Story().rule().signal().when(bad, Story.pause).rule_works()),
+    "the SR-IOV daemon works under a person's hold": (
+        14,
+        lambda bad: (
+            Story().of_rule("Pending").held(M, *["drain"] * bad).lock().note("daemon", rule="r", node="a", works=True)
+        ),
+    ),
+    "the signal has cleared before the lock, not after it": (
+        15,
+        lambda bad: Story().rule().signal().signal(not bad).rule_works(after_lock=lambda story: story.signal(False)),
+    ),
+    "the rule is a dry run": (15, lambda bad: Story().rule(dryRun=bad).signal().rule_works()),
+    "an update goes on after it has cost a node": (
+        16,
+        lambda bad: (
+            Story()
+            .rule("rollout")
+            .signal()
+            .signal(node="b")
+            .rule_works()
+            .vanish("a" if bad else "c")
+            .rule_works(task=N, node="b")
+        ),
+    ),
+    "one signal is answered twice": (
+        17,
+        lambda bad: Story().rule("node").signal().rule_works().rule_ends().when(not bad, Story.signal).rule_works(),
+    ),
+    "a machine is repaired once too often": (
+        17,
+        lambda bad: Story().rule(repeats={"limit": 2 - bad}).signal().rule_works().rule_ends().signal().rule_works(),
+    ),
+    "work that is due never ends": (
+        18,
+        lambda bad: (
+            Story().rule().signal().rule_works().when(not bad, Story.rule_ends).note("rule_over", rule="r", nodes="a")
+        ),
+    ),
 }
 
 
@@ -273,11 +354,14 @@ def test_the_watcher_tells_the_wrong_story_from_the_right_one(invariant, story):
 
 
 def test_every_invariant_has_a_story():
-    assert {invariant for invariant, _ in STORIES.values()} == set(range(1, 13))
+    assert {invariant for invariant, _ in STORIES.values()} == set(range(1, 19))
 
 
-def test_the_watcher_shares_no_code_with_the_product():
-    nodes = list(ast.walk(ast.parse(Path(watcher.__file__).read_text())))
+@pytest.mark.parametrize("module", [watcher, rule_watcher])
+def test_the_watcher_shares_no_code_with_the_product(module):
+    nodes = list(ast.walk(ast.parse(Path(module.__file__).read_text())))
     modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    assert modules and not [name for name in modules if name.startswith(("vacate", "tests"))]
+    assert modules and not [
+        name for name in modules if name.startswith(("vacate", "tests")) and name != watcher.__name__
+    ]

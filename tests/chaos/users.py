@@ -1,9 +1,9 @@
-"""Ordinary use of the shared nodes, by both doors at once. Nothing is wrong with these nodes, so nothing may fail."""
+"""Ordinary use of the shared nodes, by every door at once. Nothing is wrong with these nodes, so nothing may fail."""
 
 import asyncio
 from collections import Counter
 
-from tests.chaos.doors import ENDED, Request, Roll, step
+from tests.chaos.doors import ENDED, LibraryRoll, Request, Roll, step
 from tests.chaos.scene import SHARED
 from tests.chaos.watcher import NEEDS_NO_DRAIN, REBOOT
 from vacate.tasks import gather
@@ -16,6 +16,7 @@ WORK = [
     {"steps": [step("patch")]},
     {"steps": [step(NEEDS_NO_DRAIN), step("patch")]},
     {"steps": [step("job"), step("firmware")]},
+    {"steps": [step("call")]},
     {"steps": [step(REBOOT)]},
 ]
 
@@ -48,5 +49,7 @@ class Users:
         rng = self._scene.rng("rolls")
         while self.asking:
             first, action = rng.randrange(len(SHARED) - 2), rng.choice(["patch", REBOOT])
-            await (await Roll(self._scene, SHARED[first : first + 3], action, limit=2).start()).finish()
+            await (
+                await rng.choice([Roll, LibraryRoll])(self._scene, SHARED[first : first + 3], action, limit=2).start()
+            ).finish()
             self.outcomes["rolled"] += 1

@@ -1,4 +1,4 @@
-"""Checks the twelve invariants of docs/architecture.md. It imports nothing of Vacate's, and does no I/O.
+"""Checks the first twelve invariants of docs/architecture.md. It imports nothing of Vacate's, and does no I/O.
 
 It is told of every write to the store, in order, and of notes from the machines and the users, which take their
 place in the same order. Nobody can act at the instant of looking, so each check says which races it lets pass.
@@ -17,7 +17,7 @@ PROTECTED = "node-restriction.kubernetes.io/"
 QUORUM = "node-role.kubernetes.io/control-plane"
 ROLL_SLOT = "vacate.dev/roll-slot"
 DEFAULT_POOL = "the default pool"
-NEEDS_NO_DRAIN, REBOOT, RESTRICTED = "nudge", "reboot", "restricted"  # actions
+NEEDS_NO_DRAIN, POWER_OFF, REBOOT, RESTRICTED = "nudge", "power-off", "reboot", "restricted"  # actions
 SLACK = 180  # seconds by which a wait may be late: leaders change, and the API server restarts
 LONG = 300  # a timeout of this many seconds does not run out in a test
 
@@ -95,7 +95,15 @@ def is_step(pod):
 def holders(node):
     """The entries of the cordon's record, by `maintenance/NAME`, `roll` or their own name."""
     record = json.loads(annotations(node).get("vacate.dev/held-by", "{}")) if cordoned(node) else {}
-    return {re.sub(r"^(roll)-.*|^(maintenance/[^/]+).*", r"\1\2", h["name"]): h for h in record.get("holders", ())}
+    return {short_name(holder["name"]): holder for holder in record.get("holders", ())}
+
+
+def short_name(holder):
+    return re.sub(r"^(roll)-.*|^(maintenance/[^/]+).*", r"\1\2", holder)
+
+
+def actions(maintenance):
+    return [step["action"] for step in maintenance["spec"].get("steps", ())] if maintenance else []
 
 
 def roll_phase(node):
@@ -274,6 +282,9 @@ class Watcher:
             for table in (self._asked_at, self._failed_at, self._waiting):
                 table.pop(task, None)
             self._not_back.pop((node, task), None)
+            for action in actions(old):  # a rule's next request has the same name
+                self._before.pop((task, node, action), None)
+                self._worked.discard((task, node, action))
             return
         self._asked_at.setdefault(task, self._position)
         status, progress = new.get("status", {}), _progress(new)
@@ -288,7 +299,7 @@ class Watcher:
         if phase(new) == "Drained" != phase(old) and new["spec"].get("drain", {}).get("enabled", True):
             self._note_said_drained(node, task)
         if phase(new) == "Succeeded" != phase(old):
-            self._check_finished(node, task, [step["action"] for step in new["spec"].get("steps", ())])
+            self._check_finished(node, task, actions(new))
 
     def _note_tick(self):
         for task, since in list(self._waiting.items()):
@@ -340,7 +351,7 @@ class Watcher:
     def _note_start(self, id, node, task, action, process):
         self._trace(node, f"{task} starts {action} ({process or 'Job'})")
         present = self.nodes.get(node)
-        state = boot_id(present) if present else "", self._ready_agent(node)
+        state = boot_id(present) if present else "", self._ready_agent(node) if action != POWER_OFF else ()
         work = Work(node, task, action, process, *self._before.setdefault((task, node, action), state))
         self._check(10, action != RESTRICTED, node, f"{task} ran an action that is not for this node")
         raced = node in self._raced and (node, work.holder) in self._overruled
@@ -396,7 +407,7 @@ class Watcher:
 
     def _check_start(self, work):
         node, task, claim = work.node, work.task, f"{work.task} started {work.action}"
-        if work.action != NEEDS_NO_DRAIN:
+        if work.action not in (NEEDS_NO_DRAIN, POWER_OFF):
             self._check_drained(node, work.holder, claim)
         if work.holder == "roll":
             self._check(6, roll_phase(self.nodes.get(node)) == "running", node, f"{claim} before the node said so")
@@ -440,7 +451,8 @@ class Watcher:
 
         def counts(node, other, pool):
             item = self._slot_of_roll(node) if other == "roll" else self._maintenance(other)
-            repairs_past_it = not ready(self.nodes[name]) and (phase(item) == "Failed" or not item)
+            is_idle = POWER_OFF in actions(self._maintenance(holder)) and phase(item) in ("Drained", "Restoring")
+            repairs_past_it = not ready(self.nodes[name]) and (phase(item) == "Failed" or not item or is_idle)
             return self._takes_slot(node, other) and not repairs_past_it and (other, pool) != ("roll", DEFAULT_POOL)
 
         task = self._rolls[name][0] if holder == "roll" else holder
@@ -524,7 +536,7 @@ class Watcher:
             found += [
                 (name, f"{key} is left")
                 for key in keys
-                if key.startswith(("vacate.dev/", "held.example/", "karpenter.sh/"))
+                if key.startswith(("vacate.dev/", "todo.vacate.dev/", "held.example/", "karpenter.sh/"))
             ]
             found += [(name, "it is left cordoned")] if cordoned(node) else []
         found += [

@@ -145,7 +145,8 @@ CASES = {
     "retired, no replacement wanted": (
         lambda: retiring(waitForReplacement=False).node_is(None),
         "Succeeded Wait Succeeded"),
-    "retired by someone else": (lambda: drained(afterSteps="Remove").node_is(None), "Succeeded Wait Succeeded"),
+    "retired by someone else": (
+        lambda: drained(afterSteps="Remove").node_is(None).seeing(replacement="new"), "Succeeded Wait Succeeded"),
 
     "deleted after its failure": (lambda: drained(PATCH).ends("no").deleted(), "Failed RemoveFinalizer Deleting"),
     "expires": (lambda: drained(PATCH).ends().ends().later(days=1), "Succeeded Expire Succeeded"),

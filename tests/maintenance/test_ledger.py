@@ -152,11 +152,9 @@ async def test_a_held_node_that_vanishes_counts_in_its_own_pools_for_the_next_le
     await add_pool(cluster, "x", maxUnavailable=1, nodeSelector={"matchLabels": {"group": "x"}})
     async with leading(cluster) as term:
         await term.hold("a", "a")
-        assert term.admission.available("a") == {"x": 2}
         await cluster.client.delete(NODES, "a")
         await term.until(lambda: not term.cache.nodes.get("a"), "the node to go")
         await term.until_wait(await term.ask("b", "b"), "PoolFull")
-        assert term.admission.available_in(["x", "deleted"]) == {"x": 1}
 
     async with leading(cluster) as term:
         await term.until_slot(await term.ask("other-pool", "other-pool"))

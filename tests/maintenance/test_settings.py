@@ -21,6 +21,12 @@ BAD = {
     "an empty query": ("actions: {a: {prometheus: {url: 'http://h', query: ''}}}", "actions.a: prometheus.query"),
     "runOn without a Job": ("actions: {a: {command: [x], runOn: OtherNode}}", "actions.a: runOn"),
     "an unknown runOn": ("actions: {a: {command: [x], runOn: Elsewhere}}", "actions.a.runOn"),
+    "a selector indented under job": (
+        "actions: {a: {job: {nodeSelector: {}, spec: {containers: [{}]}}}}",
+        "Move nodeSelector beside job",
+    ),
+    "runOn indented under job": ("actions: {a: {job: {runOn: OtherNode, spec: {containers: [{}]}}}}", "Move runOn"),
+    "runOn in the pod": ("actions: {a: {job: {spec: {runOn: OtherNode, containers: [{}]}}}}", "runOn is no field"),
     "the built-in name": ("actions: {restart-daemonset-pod: {command: [x]}}", "is built in"),
     "a duration without a unit": ("expireAfter: '5'", "expireAfter"),
     "not YAML": ("actions: [", "not valid YAML"),

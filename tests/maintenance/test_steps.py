@@ -58,7 +58,7 @@ async def test_a_failed_step_keeps_its_node_and_slot_until_a_retry(controlled, t
 
     await request(cluster, "first", "a", steps=[{"action": "update", "retries": 1}], afterSteps="Hold")
     status = (await until_phase(cluster, "first", "Failed")).status
-    assert status.failure == "step update: the command exited with status 3: no disk"
+    assert status.failure.startswith("step update: the command exited with status 3; its output is in the log")
     await request(cluster, "second", "b", steps=[{"action": "hangs", "timeout": "1s"}])
     await until_reason(cluster, "second", "PoolFull")
     await request(cluster, "elsewhere", "b", steps=[{"action": "gpu-only"}])

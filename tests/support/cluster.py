@@ -65,6 +65,11 @@ class Cluster:
         await stage.until(registered, "the nodes' Leases")
         return created
 
+    async def register_anew(self, name, **options):
+        """Delete the Node, and create another of its name."""
+        await self.client.delete(NODES, name)
+        return (await self.add_nodes(name, **options))[0]
+
     async def add(self, *objects, running=None, namespace=None):
         """Create namespaced objects. With `running`, wait until the namespace has that many ready pods."""
         namespace = namespace or self.namespace

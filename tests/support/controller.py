@@ -60,12 +60,12 @@ async def helm(cluster, *args):
     return await (await cluster.start_command(program, *args)).result()
 
 
-async def chart(cluster, values=None, template="", namespace=NAMESPACE):
+async def chart(cluster, values=None, template="", namespace=NAMESPACE, flags=()):
     """The chart's objects, or those of one template."""
     path = cluster.home / "values.json"
     path.write_text(json.dumps(values or {}))
     only = ["-s", f"templates/{template}.yaml"] if template else []
-    rendered = await helm(cluster, "template", "vacate", CHART, "-n", namespace, "-f", path, *only)
+    rendered = await helm(cluster, "template", "vacate", CHART, "-n", namespace, "-f", path, *only, *flags)
     assert rendered.status == 0, rendered.err
     return list(filter(None, yaml.safe_load_all(rendered.out)))
 
@@ -106,6 +106,12 @@ async def start_controller(cluster, *flags, config=None, proxy=None, wait=True, 
     if wait:
         await controller.until_ready()
     return controller
+
+
+async def kill_controller(cluster, controller):
+    """The next one need not wait for its Lease to expire."""
+    await controller.command.kill()
+    await cluster.client.delete(LEASES, LEASE_NAME, NAMESPACE)
 
 
 async def request(cluster, name, node, **spec):

@@ -53,15 +53,15 @@ def signal(*conditions, **trigger):
 OR_DOWN = {"or": [{"type": "Ready", "status": "Unknown", "for": "10m"}]}
 SIGNALS = {
     "just long enough": (signal(("Bad", "True", 300)), "Firing", None),
-    "a second short": (signal(("Bad", "True", 299)), "Present", 1),
+    "a second short": (signal(("Bad", "True", 299)), "Pending", 1),
     "no duration, and the node's clock is ahead": (signal(("Bad", "True", -30), **{"for": "0s"}), "Firing", None),
-    "undated": (signal(("Bad", "True", None)), "Present", 293),
+    "undated": (signal(("Bad", "True", None)), "Pending", 293),
     "clear for as long as it takes to fire": (signal(("Bad", "False", 300)), "Clear", None),
     "clear a second less": (signal(("Bad", "False", 299)), "Clearing", 1),
     "clear for under the least": (signal(("Bad", "False", 59), **{"for": "0s"}), "Clearing", 1),
     "clearFor overrides": (signal(("Bad", "False", 0), clearFor="0s"), "Clear", None),
     "removed a moment ago": (signal(), "Clearing", 293),
-    "the detector has died": (signal(("Bad", "Unknown", 9000)), "Present", None),
+    "the detector has died": (signal(("Bad", "Unknown", 9000)), "Unknown", None),
     "a status other than True": (signal(("Bad", "False", 300), status="False"), "Firing", None),
     "either suffices": (signal(("Bad", "False", 900), ("Ready", "Unknown", 600), **OR_DOWN), "Firing", None),
     "all must clear": (signal(("Bad", "False", 900), ("Ready", "True", 500), **OR_DOWN), "Clearing", 100),
@@ -76,7 +76,7 @@ def test_what_conditions_say(found, state, due):
 def test_a_condition_that_flaps_faster_than_its_durations_neither_fires_nor_clears():
     chance = random.Random(5)
     states = {signal(("Bad", chance.choice(["True", "False"]), chance.randrange(300))).state for _ in range(300)}
-    assert states == {"Present", "Clearing"}
+    assert states == {"Pending", "Clearing"}
 
 
 def maintenance(spec=None, annotations=None, **status):

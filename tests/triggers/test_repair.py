@@ -206,7 +206,7 @@ async def test_a_machine_that_nothing_cures_stays_held_until_its_entry_is_delete
     assert deleted.out == f"repair {RULE}.dead deleted\n"
 
     # A command that fails ends the repair: it does not escalate.
-    assert "the BMC does not answer" in (await until_phase(cluster, mute, "Failed")).status.failure
+    assert "exited with status 1" in (await until_phase(cluster, mute, "Failed")).status.failure
     assert shop.ran("mute", "tries") == ["restart-services"]
     assert not (await cluster.node("dead")).cordoned
     assert (await cluster.vacate("repair", "delete", shop.addresses["mute"])).status == 0

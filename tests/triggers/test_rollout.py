@@ -236,6 +236,6 @@ async def test_a_rule_that_stops_removes_its_taints(controlled, end):
         await edit_rule(cluster, "os", trigger={"rollout": None, "repair": {"operation": "reset"}})
     else:
         await edit_rule(cluster, "os", dryRun=True)
-        await until_rule(cluster, "os", would_request="b")
+        await until_rule(cluster, "os", would_request="a, b")
     for name in "ab":
         await until_node(cluster, name, lambda found: not steered(found))

@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
-from tests.support.controller import start_controller, until_gone
+from tests.support.actions import Actions, steps
+from tests.support.controller import request, start_controller, until_gone
 from tests.support.drains import names_on
-from tests.support.maintenances import cordoned
+from tests.support.maintenances import cordoned, until_waiting
 from tests.support.triggers import edit_rule, example, until_maintenance, until_rule
 from tests.support.upgrades import requested_nodes, until_event, until_rule_status
 from vacate.api.maintenance import MAINTENANCES
@@ -378,3 +379,27 @@ async def test_many_daemons_at_once_keep_to_their_pool(cluster):
             await asyncio.gather(*(daemon.reconfigure(reboot=bool(at % 2)) for at, daemon in enumerate(daemons)))
     assert 1 <= max(counts) <= 3
     assert (await cordoned(cluster), await requested_nodes(cluster)) == ([], [])
+
+
+async def test_the_daemon_and_a_step_on_its_node_take_turns(cluster):
+    (a,), actions = await add_nodes(cluster, "a"), Actions(cluster)
+    await add_rule(cluster)
+    await start_controller(cluster, config=actions.config("flash", "tune"))
+    await a.until_ready()
+    actions.hold("flash")
+    await request(cluster, "flash", "a", steps=steps("flash"))
+    await actions.until_ran("flash a")
+
+    await a.ask("Reboot_Required")
+    await until_rule_status(
+        cluster, "sriov", lambda status: "Maintenance flash" in status.conditions[0].message, "to wait"
+    )
+    assert await a.told() == "Draining"
+    actions.let_pass("flash")
+    await a.until_told("DrainComplete")
+
+    await request(cluster, "tune", "a", steps=steps("tune"))
+    await until_waiting(cluster, "tune", "is working on node a")
+    assert actions.ran == ["flash a"]
+    await a.ask("Idle")
+    await actions.until_ran("tune a")

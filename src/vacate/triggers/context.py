@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractContextManager, AsyncExitStack, suppress
 from typing import Any, Generic, TypeVar
 
-from vacate.api.keys import UNFINISHED
+from vacate.api.keys import OPERATION, UNFINISHED
 from vacate.api.maintenance import Maintenance, Work
 from vacate.api.pool import MaintenancePool
 from vacate.api.rule import RULES, MaintenanceRule, RuleStatus
@@ -180,6 +180,9 @@ class Context:
         node, item = self.cache.nodes.get(name), self.maintenance(name)
         wanted = bool(decision.request) and not item and self.selects(node) and self._may_request and not self._too_many
         wanted &= not (node and _is_uninitialized(node))
+        has_left = node and item and item.spec.steps and OPERATION not in item.labels and not self.selects(node)
+        if item and has_left and is_untouched(item) and not is_paused(item):
+            decision = Decision(withdraw="it no longer selects the node", answered=(), labels=decision.labels)
         if (asking := self._asking.pop(name, None)) and not asking.done():
             is_dry = "dryRun is set" if self.dry_run else ""
             asking.set_result(decision.withdraw or decision.objection or self._too_many or is_dry)

@@ -200,9 +200,15 @@ async def remember(
 
 async def take_back(cache: Cache, item: Maintenance) -> bool:
     """Withdraw a request as though it had never been made, so that its signal is news again."""
-    if node := cache.nodes.get(item.spec.node_name):
-        await remember(cache.client, node, ANSWERED_PREFIX + rule_of(item), lambda _: (), cache.nodes)
-    return await delete(cache.client, item, cache.maintenances)
+
+    async def forget() -> None:
+        if node := cache.nodes.get(item.spec.node_name):
+            await remember(cache.client, node, ANSWERED_PREFIX + rule_of(item), lambda _: (), cache.nodes)
+
+    await forget()  # first, in case the controller dies
+    if deleted := await delete(cache.client, item, cache.maintenances):
+        await forget()  # a rule that was applied again meanwhile has taken the request for its own
+    return deleted
 
 
 async def set_suspension(

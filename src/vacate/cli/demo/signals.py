@@ -47,7 +47,7 @@ class Parties:
     def __init__(self, client: Client, namespace: str, folder: Path) -> None:
         self._client, self._namespace = client, namespace
         self._daemon = sriov.ConfigDaemon(client, namespace, TARGETS["sriov"], _PATIENCE)
-        self._token, self._since = secrets.token_urlsafe(), timestamp(utcnow())
+        self._token, self._since = secrets.token_urlsafe(), ""
         self.token_file = folder / "alert-token"
         self.token_file.write_text(self._token)
 
@@ -98,6 +98,7 @@ class Parties:
 
     async def signal(self, url: str) -> None:
         """All five at once. `url` is the controller's."""
+        self._since = timestamp(utcnow())
         update = {"spec": {"template": {"spec": {"containers": [{"name": "main", "image": NEW_DRIVER}]}}}}
         await gather(
             [

@@ -128,7 +128,8 @@ class Store:
         release = self._trigger.when_resolved == "Release"
         try:
             for attempt in range(_TRIES):
-                decision = decide(alerts, node, maintenance, memory.answered(node, key), release=release)
+                answered = memory.answered(node, key)
+                decision = decide(alerts, node, maintenance, answered, release=release)
                 if decision is None:
                     why = "the last one is still being released"
                     await asyncio.sleep(backoff_seconds(attempt + 1, longest=0.5))
@@ -136,7 +137,8 @@ class Store:
                     stored = maintenance.annotations.get(FIRING) if maintenance else None
                     is_news = decision.annotations.get(FIRING, stored) != stored and not self._rule.spec.dry_run
                     recorded = applied.outcome == "Unchanged" and is_news
-                    if not maintenance and all(alert.firing and began_before(alert, node) for alert in alerts):
+                    old = (began_before(alert, node) and alert.episode not in answered for alert in alerts)
+                    if not maintenance and all(old) and all(alert.firing for alert in alerts):
                         message = f"{alerts[0].cause} began before node {node.name} was created, so it is about another"
                         return Outcome("Outdated", node.name, message)
                     return Outcome("Recorded" if recorded else applied.outcome, node.name, applied.message)

@@ -18,7 +18,7 @@ class Locks:
 
     def __init__(self, cache: Cache, on_change: Callable[[str], None]) -> None:
         self._cache, self._on_change = cache, on_change
-        self._locks: dict[str, tuple[NodeLock, asyncio.Task[Node]]] = {}
+        self._locks: dict[str, tuple[NodeLock, asyncio.Task[None]]] = {}
 
     async def obstacle(self, node: Node, item: Maintenance) -> str:
         """Why the daemon may not begin. Empty once the lock is held."""
@@ -40,7 +40,7 @@ class Locks:
         name = item.spec.node_name
         if name not in self._locks:
             lock = NodeLock(self._cache.client, name, holder_name(item.name, item.uid), adopt=True)
-            task = asyncio.create_task(lock.acquire(lambda wait: None), name=f"lock on {name}")
+            task = asyncio.create_task(self._acquire(lock), name=f"lock on {name}")
             task.add_done_callback(lambda _: self._on_change(name))
             self._locks[name] = lock, task
         task = self._locks[name][1]
@@ -48,6 +48,9 @@ class Locks:
             del self._locks[name]
             raise error
         return task.done()
+
+    async def _acquire(self, lock: NodeLock) -> None:
+        self._cache.nodes.put(await lock.acquire(lambda wait: None))  # obstacles are judged on this, or newer
 
     async def release(self, name: str) -> None:
         if entry := self._locks.pop(name, None):
