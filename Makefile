@@ -19,7 +19,7 @@ help:
 	@echo "make lint           check style, types and import layers"
 	@echo "make e2e            drain and reboot real nodes under traffic; needs root. SCENE=WORD picks scenes"
 	@echo "make bench          run the benchmarks. BENCH=NAME picks some, ARGS=--help lists their options"
-	@echo "make soak           run the controller and roll through 1,000 injected faults, or FAULTS=N"
+	@echo "make soak           run the controller, its rules and roll through 1,000 injected faults, or FAULTS=N"
 	@echo "make seeds          check plan against real drains of 1,000 random clusters. ARGS=--help lists its options"
 	@echo "make fleets         update 300 random fleets, and count harm and needless stops. ARGS=--help lists its options"
 	@echo "make test-versions  run the drain tests on Kubernetes $(OLD_KUBERNETES) and on the latest"

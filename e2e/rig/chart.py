@@ -7,7 +7,7 @@ from contextlib import suppress
 import yaml
 
 from e2e.rig import bmc, images
-from e2e.rig.cluster import is_ready
+from e2e.rig.cluster import condition, is_ready
 from e2e.rig.layout import ROOT, RUN
 from vacate import NotFoundError
 from vacate.sandbox.manifests import manifest
@@ -90,6 +90,9 @@ class Controller:
         (fields,) = rule["spec"]["trigger"].values()
         fields.update(trigger)
         await self._cluster.create(rule, namespace="")
+
+    async def rule_reason(self, name):
+        return condition(await self._cluster.get(f"{_API}/maintenancerules/{name}"), "Ready").get("reason")
 
     async def statuses(self):
         """By node."""

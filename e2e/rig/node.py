@@ -118,7 +118,8 @@ class Node:
         self._pid = await until(init_pid, f"PID 1 of {self.name}")
         # The same MAC address after a reboot keeps the neighbours' ARP caches right. The link of the last boot
         # may not have gone yet, so the name is new.
-        hub_end = (f"veth-{secrets.token_hex(4)}", "up", "master", "br0")
+        self._link = f"veth-{secrets.token_hex(4)}"
+        hub_end = (self._link, "up", "master", "br0")
         node_end = ("name", "eth0", "address", f"02:00:00:00:00:{NODE_NUMBERS[self.name]:02x}", "netns", self._pid)
         await run("ip", "link", "add", *hub_end, "type", "veth", "peer", *node_end)
         self._process.stdin.write(b"\n")
@@ -131,6 +132,10 @@ class Node:
             await process.wait()
             await cgroups.remove(self.name)
             self._process = None
+
+    async def set_connected(self, connected):
+        """Plug its cable into the hub's switch, or pull it. The machine runs on."""
+        await run("ip", "link", "set", self._link, *(("master", "br0") if connected else ("nomaster",)))
 
     async def run(self, *command):
         """Run a command on the node, as over SSH."""

@@ -48,7 +48,10 @@ class Request:
         return phase(self.stored)
 
     async def until_ended(self):
-        await self._scene.until(lambda: self.phase in ENDED, f"{self.name} to end")
+        try:
+            await self._scene.until(lambda: self.phase in ENDED, f"{self.name} to end")
+        except AssertionError as error:
+            raise AssertionError(f"{error}. It waits for {self.status.get('waitingFor')}") from None
         return self.phase
 
     async def until_judged(self):

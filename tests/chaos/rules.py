@@ -154,7 +154,7 @@ class Alert(Rule):
             for replica in list(self._scene.replicas.values()):
                 with suppress(aiohttp.ClientError, TimeoutError):
                     async with aiohttp.request("POST", f"{replica.url}/v1/alerts", json=body, **options) as reply:
-                        if reply.ok and (await reply.json())["results"][0]["outcome"] != "NoRule":
+                        if reply.ok:
                             return True
             return False
 

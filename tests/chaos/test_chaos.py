@@ -100,6 +100,8 @@ class Chaos:
         elif await self.answered(name_of(fault), strike, nodes):
             self.done[name_of(fault)] += 1
             self.seconds[name_of(fault)] += time.monotonic() - started
+            if self.done.total() % 100 == 0:
+                print(f"{self.done.total()} faults at {time.strftime('%X')}", flush=True)
 
     async def answered(self, name, work, nodes):
         try:

@@ -78,6 +78,7 @@ class Story:
     def pod(self, name="web", node="a", *, ready=True, labels=None, evicted=False, owner="ReplicaSet", restarts=0):
         target = [{"type": "DisruptionTarget", "reason": "EvictionByEvictionAPI"}] * evicted
         metadata = {"name": name, "labels": labels or {}, "ownerReferences": [{"kind": owner}]}
+        metadata |= {"deletionTimestamp": "now"} if evicted else {}
         status = {"conditions": conditions(ready, *target), "containerStatuses": [{"restartCount": restarts}]}
         return self._write("pod", f"ns/{name}", {"metadata": metadata, "spec": {"nodeName": node}, "status": status})
 

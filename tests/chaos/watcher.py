@@ -81,7 +81,8 @@ def phase(item):
 
 
 def evicted(pod):
-    return condition(pod, "DisruptionTarget").get("reason") == "EvictionByEvictionAPI"
+    """An eviction that is cancelled half-way leaves the condition on a pod that goes on serving."""
+    return terminating(pod) and condition(pod, "DisruptionTarget").get("reason") == "EvictionByEvictionAPI"
 
 
 def is_agent(pod):
@@ -396,7 +397,7 @@ class Watcher:
         patient = (h == "roll" or ((m := self._maintenance(h)) and drain_timeout(m) >= LONG) for h in fleet_work)
         # A plain drain does not wait, nor does any drain for long or for a pod on a dead node.
         if fleet_work and all(patient) and all(home and ready(home) for home in homes):
-            serving = [other for other in siblings if ready(other) and not terminating(other) and not evicted(other)]
+            serving = [other for other in siblings if ready(other) and not terminating(other)]
             self._check(12, serving, node, f"evicting {key} left its workload with no Ready pod")
 
     def _check_drained(self, node, holder, claim):

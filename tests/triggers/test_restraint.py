@@ -86,11 +86,13 @@ async def test_a_repair_ends_if_its_machine_recovered_just_before_its_turn(contr
     await add_pool(cluster, "all", maxUnavailable=1, paused=True)
     template = {"steps": steps("cycle", until={"action": "healthy", "interval": "1h"})}
     await add_rule(cluster, "r", {"repair": {"operation": "reset"}}, template=template)
-    await start_controller(cluster, config=actions.config("cycle", "healthy"))
+    config = actions.config("cycle")
+    config["actions"]["healthy"] = {"job": m.template("healthy", annotations=m.behaviour(run_for="1s"))}
+    await start_controller(cluster, config=config)
     await until_reason(cluster, (await repair_queue.add(cluster.client, "reset", "a")).name, "Paused")
     await cluster.client.patch(POOLS, "all", {"spec": {"paused": False}})
     status = (await until_phase(cluster, "r.a", "Succeeded")).status
-    assert (actions.ran, status.steps[0].state, await cordoned(cluster)) == (["healthy a"], "Skipped", [])
+    assert (actions.ran, status.steps[0].state, await cordoned(cluster)) == ([], "Skipped", [])
 
 
 async def test_a_fault_that_returns_is_repaired_up_to_the_limit_and_a_dead_node_is_still_fenced(controlled):

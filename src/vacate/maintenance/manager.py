@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from vacate.api.keys import STEP_POD
 from vacate.api.maintenance import Maintenance, node_name_of
 from vacate.drain.context import Engine
 from vacate.drain.informers import InformerFactory
@@ -88,9 +87,7 @@ class Manager:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if pod := new or old:
             on_node = self._cache.maintenances.by(node_name_of, pod.spec.node_name)
-            self._enqueue(
-                item for item in on_node if item.status.phase == "Drained" or STEP_POD in pod.labels or item.has_fenced
-            )
+            self._enqueue(item for item in on_node if item.status.phase == "Drained" or item.has_fenced)
 
 
 def _forget_pdb(old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:

@@ -32,7 +32,6 @@ from vacate.maintenance.lifecycle.status import IN_PROGRESS, LONGEST_MESSAGE, St
 from vacate.maintenance.lifecycle.steps import Steps
 from vacate.maintenance.machines import newest_nodes
 from vacate.maintenance.validation import problem_with
-from vacate.nodes.lock import job_wait
 from vacate.tasks import stop
 from vacate.waits import Code, Wait
 
@@ -169,8 +168,7 @@ class Reconciler:
             working = other.uid != self._uid and other.status.phase == "Working"
             if working and any(entry.state in IN_PROGRESS for entry in other.status.steps):
                 return Wait(Code.NodeLocked, f"the step of Maintenance {other.name} on the same node")
-        found = self._cache.nodes.get(node)
-        return job_wait(found, self._cache.pods.by(node_of, node), self._cache.namespace) if found else None
+        return None
 
     async def _write(self, item: Maintenance, status: Status) -> bool:
         maintenances, result = self._cache.maintenances, self._result

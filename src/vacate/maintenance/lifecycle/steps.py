@@ -36,7 +36,7 @@ from vacate.maintenance.lifecycle.fencing import fence, why_alive
 from vacate.maintenance.lifecycle.outcomes import Result
 from vacate.maintenance.lifecycle.status import after, is_drained, step_at, with_conditions
 from vacate.maintenance.machines import is_other_machine, machine_of, recorded_node, repair_patch
-from vacate.nodes.lock import EXPIRY_SECONDS, NodeLock
+from vacate.nodes.lock import EXPIRY_SECONDS, NodeLock, job_wait
 from vacate.nodes.placeholders import placeholders
 from vacate.tasks import until
 from vacate.waits import Code
@@ -65,6 +65,7 @@ class Steps:
         """The decision is made again after this, on what it has read under the lock."""
         cache = self._cache
         await self._take_lock(item, adopt=True)
+        await until(partial(self._has_no_job, item.spec.node_name), cache.pods, cache.nodes)
         if not item.has_run and (result := await self._look_again(item, index)):
             return result
         steps, node = item.spec.steps, await self._node(item, index)  # an old boot ID would pass for a reboot
@@ -77,6 +78,12 @@ class Steps:
         self._prepared = node.uid
         baseline = baseline_of(node, cache.pods.by(node_of, node.name))
         return Result(boot_id=node.boot_id, baseline=baseline, machine=machine_of(node))
+
+    def _has_no_job(self, name: str) -> bool:
+        node = self._cache.nodes.get(name)
+        wait = node and job_wait(node, self._cache.pods.by(node_of, name), self._cache.namespace)
+        self._show(wait.message if wait else "")
+        return not wait
 
     async def _look_again(self, item: Maintenance, index: int) -> Result | None:
         """Whatever asked for the work may have passed since. Return a result if the work ends here."""
