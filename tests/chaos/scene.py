@@ -109,7 +109,7 @@ class Scene:
         slow = {"annotations": m.behaviour(start_after="300ms", stop_after="100ms")}
         shared = slow | {"nodeSelector": {"shared": ""}}
         # A StatefulSet's pod that is back before the disruption controller has seen it go counts as evicted for 2m.
-        stateful = shared | {"annotations": m.behaviour(start_after="300ms", stop_after="1s")}
+        stateful = shared | {"annotations": m.behaviour(start_after="300ms", stop_after="2s")}
         self.anchor, *_ = await cluster.add(
             m.manifest("v1", "ConfigMap", "anchor"),
             *(m.deployment("web", 8, **shared), m.budget("web", maxUnavailable=2)),

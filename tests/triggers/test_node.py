@@ -66,10 +66,11 @@ def test_a_bad_value_names_its_field(fields, field):
     assert trigger_problem(NodeTrigger(**fields)).startswith(field)
 
 
-def item(phase, step="Waiting", keep=False, held=True, **spec):
+def item(phase, step="Waiting", keep=False, held=True, deleted=False, **spec):
     slot = {"admittedAt": NOW} if held and phase not in ("Pending", "Succeeded") else {}
     status = {"phase": phase, "nodeUID": "1", "steps": [{"action": "x", "state": step}]} | slot
     body = {"metadata": {"annotations": {KEEP: "true"} if keep else {}}, "spec": {"nodeName": "a"} | spec}
+    body["metadata"] |= {"deletionTimestamp": NOW} if deleted else {}
     return msgspec.convert(body | {"status": status}, Maintenance)
 
 
@@ -93,6 +94,7 @@ DECISIONS = {
     "succeeded, and the signal lasts": (case(item("Succeeded", "Done"), answered=True), "wait", None),
     "succeeded before it was remembered": (case(item("Succeeded", "Done", keep=True)), "wait", REMEMBER),
     "succeeded, and the signal is new": (case(item("Succeeded", "Done")), "withdraw", None),
+    "taken back, and still there": (case(item("Restoring", deleted=True)), "wait", None),
     "gone while queued": (case(item("Pending"), fires=False, node=None), "withdraw", None),
     "gone, and failed for that first": (case(item("Failed", held=False), fires=False, node=None), "withdraw", None),
     "gone after a step": (case(item("Failed", "Running"), fires=False, node=None), "wait", None),

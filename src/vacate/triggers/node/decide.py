@@ -80,6 +80,8 @@ def decide(
     if lost:
         # After a step, the work may be what killed the node. Then its failure must stay, to halt the others.
         return Decision(annotations={KEEP: None})
+    if maintenance.terminating and not started:  # it may have been taken back, and its signal forgotten
+        return Decision(answered=forget)
     if not (selected or has_begun(maintenance)):
         return Decision(withdraw="it no longer selects the node", answered=())
     removing = maintenance.spec.after_steps == "Remove" and maintenance.status.phase == "Drained"
