@@ -136,7 +136,7 @@ class Fleet(Tenant):
         """Returns once a pod that is to be unready is seen so."""
         for pod in (pod for pod in self.pods_on(node) if app_of(pod) in apps):
             await self._steer_pod(pod, behaviour)
-        if behaviour.get("ready"):
+        if behaviour.get("ready") == "false":
             await self.until(
                 lambda: not any(is_serving(pod) for pod in self.pods_on(node) if app_of(pod) in apps), "a probe"
             )

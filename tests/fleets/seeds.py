@@ -142,7 +142,7 @@ if __name__ == "__main__":
     parser.add_argument("seed", type=int, nargs="*", help="run only these")
     parser.add_argument("--first", type=int, default=0, help="the first seed (default 0)")
     parser.add_argument("--count", type=int, default=300, help="how many seeds (default 300)")
-    parser.add_argument("--at-once", type=int, default=50, help="how many seeds run side by side (default 50)")
+    parser.add_argument("--at-once", type=int, default=24, help="how many seeds run side by side (default 24)")
     parser.add_argument("--timeout", type=int, default=90, help="the seconds for which a door waits (default 90)")
     parser.add_argument("--python", default=sys.executable, help="judge the Vacate that this interpreter has")
     parser.add_argument("--loop", action="store_true", help="judge a `kubectl drain` loop instead")

@@ -79,8 +79,8 @@ async def _vanishes(fleet, node):
 
 async def _pods_fail_late(fleet, node):
     async def fail():
-        fleet.judge.refuses_pods(node)
-        fleet.break_pods(lambda app, where: where == node and app not in ("agent", "store"))
+        await fleet.steer_pods(node, ["agent", "store"], ready="true")
+        await _no_pod_starts(ready="false")(fleet, node)
 
     fleet.later(fleet.delay, fail())
 

@@ -17,7 +17,7 @@ from vacate.nodes.record import Holder
 from vacate.roll.events import RollError
 from vacate.roll.state import state_of
 from vacate.sandbox import manifests as m
-from vacate.sandbox.stage import until
+from vacate.sandbox.stage import until, until_running
 from vacate.tasks import stop
 
 ETCD = {"pool": "old", "node-role.kubernetes.io/etcd": "true"}
@@ -275,3 +275,43 @@ async def test_the_permissions_of_kubectl_drain_and_of_listing_nodes_are_enough(
 
     assert (result.status, sorted(pool.ran), await pool.our_keys()) == (0, ["a", "b"], []), result.err
     assert "LeaseForbidden" in [line.get("code") for line in result.json_lines]
+
+
+async def test_a_pdb_that_has_yet_to_count_a_failed_pod_is_not_taken_at_its_word(cluster, proxy):
+    pool = await Pool.of(cluster, "a")
+    await cluster.add_nodes("b")
+    pods = (m.stateful_set(name, affinity=m.prefer(name), labels={"tier": "web"}) for name in "ab")
+    budget = m.budget("web", minAvailable=1, selector={"matchLabels": {"tier": "web"}})
+    await cluster.add(*pods, budget, running=2)
+    (sibling,) = await cluster.pods("b")
+    listed = await cluster.client.request("GET", "/apis/policy/v1/poddisruptionbudgets")
+
+    async def stale(call):
+        if call.path.endswith("/poddisruptionbudgets"):
+            await (asyncio.Event().wait() if call.is_watch else asyncio.sleep(0))
+            return web.Response(body=listed, content_type="application/json")
+        return None
+
+    proxy.fault = stale
+    await cluster.steer_pod(sibling.name, ready="false")
+    await until_running(cluster.client, 1, cluster.namespace)
+    roll = asyncio.create_task(pool.roll(DrainConfig(keep_one_ready=True), proxy.kubeconfig))
+    await pool.until("waiting", "a", "has yet to notice that it has 0")
+    assert proxy.evictions == []
+    await cluster.steer_pod(sibling.name, ready=None)
+    await roll
+    assert pool.ran == ["a"]
+
+
+async def test_an_unreachable_node_holds_up_no_other_unless_it_is_named(cluster):
+    pool = await Pool.of(cluster, "ab")
+    await cluster.add(m.deployment("web", affinity=m.prefer("a")), running=1)
+    await cluster.power_off("a")
+    assert (await cluster.vacate("roll", "a", "b", "--", *pool.command)).status == 3
+
+    roll = await cluster.start(*pool.arguments("--max-unavailable=2"))
+    await roll.until_says("node a is left until it is Ready")
+    await roll.until_says("node/b rolled")
+    assert (pool.ran, await pool.cordoned()) == (["b"], [])
+    await cluster.power_on("a")
+    assert ((await roll.result()).status, pool.ran) == (0, ["b", "a"])

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from vacate.api.keys import SURGED
 from vacate.clock import monotonic, utcnow
 from vacate.drain import pod_decision
-from vacate.drain.pdbs import is_stale, sync_failure
+from vacate.drain.pdbs import disruptions_allowed, is_stale, sync_failure
 from vacate.drain.waits import nomination_wait
 from vacate.drain.workloads import WorkloadId, is_stateful_set, workload_of
 from vacate.durations import format_duration
@@ -152,6 +152,20 @@ class Replicas:
         foreign = sum(workload_of(item) != self.workload for item in covered)
         size = len(self.others(pod)) + 1 if self.wanted is None else self.wanted
         return size + foreign <= pdb.status.desired_healthy
+
+    def stale_pdb_wait(self, pod: Pod, pdb: PodDisruptionBudget) -> Wait | None:
+        """A PDB goes on allowing a disruption until its controller has counted a pod that has just failed."""
+        needed = pdb.status.desired_healthy
+
+        def count(pods: Iterable[Pod]) -> int:
+            return sum(item.healthy and item.uid != pod.uid and pdb.selects(item) for item in pods)
+
+        if not disruptions_allowed(pdb) or count(self.all()) >= needed:
+            return None
+        if (others := count(self._pods.by(namespace_of, pdb.namespace))) >= needed:
+            return None
+        message = f"PDB {pdb.key} needs {needed} healthy besides it, and has yet to notice that it has {others}"
+        return Wait(Code.BudgetPending, message, "Check kube-controller-manager")
 
     def replacement_wait(self, pod: Pod, older: Collection[str], code: Code) -> Wait | None:
         """Why the pod has no replacement yet. `older` are the UIDs that cannot be it."""

@@ -72,13 +72,17 @@ class Siblings:
                 wait = self._keep_one_ready(pod)
             case _:
                 assert_never(step)
-        if wait:
+        if wait := wait or self._stale_pdb_wait(pod):
             return wait
         if self.keeps_serving and not (self._has_checked_webhooks or replicas.others(pod)):
             await self._check_webhooks(pod)
             return await self.wait(pod, moves_alone=moves_alone)
         self._waiting_since, self._outlook = math.inf, None
         return None
+
+    def _stale_pdb_wait(self, pod: Pod) -> Wait | None:
+        covering = self.context.pdbs_of(pod) if self.room and not self.context.config.disable_eviction else ()
+        return self.replicas.stale_pdb_wait(pod, covering[0]) if len(covering) == 1 else None
 
     def _awaited(self, pod: Pod) -> list[Pod]:
         others = [item for item in self.replicas.others(pod) if not item.ready]

@@ -1,6 +1,6 @@
 """Turns a roll into what `admit` decides on: its flags become a pool, and its unfinished nodes the requests."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -50,6 +50,7 @@ class RollQueue:
         self._told: dict[str, Wait] = {}  # the people's holds of which it has warned
         self._probes: dict[str, float] = {}  # when each was first seen
         self.serial: Collection[str] = ()  # the nodes whose drains could wait for each other
+        self.undrainable: Mapping[str, Wait] = {}  # the nodes whose drains cannot end while they are unreachable
 
     def update_pools(self) -> None:
         """Call before each decision."""
@@ -140,7 +141,7 @@ class RollQueue:
         if (blocked := self._fleet.person_wait(node)) and self._told.get(name) != blocked:
             self._told[name] = blocked
             self._fleet.warn(blocked.code, f"the roll leaves a node for later: {blocked}")
-        blocked = blocked or index.removal_wait(node)
+        blocked = blocked or index.removal_wait(node) or (self.undrainable.get(name) if node.unreachable else None)
         if others is not None and not index.declared.keys().isdisjoint(pools):
             blocked = blocked or exclusion_wait(filter(_is_admitted, others.by(node_name_of, name)))
         if name in self.serial and (busy := [other for other in self._active if other in self.serial]):

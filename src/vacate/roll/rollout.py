@@ -140,7 +140,8 @@ class Roll:
     async def findings(self) -> list[Finding]:
         """Plan the roll, which then keeps apart the nodes that could deadlock.
 
-        A PDB that is only exhausted for now is waited for, and so is room where an autoscaler can add it.
+        It waits for a PDB that is only exhausted for now, for room where an autoscaler can add it, and for an
+        unreachable node that was only selected.
         """
         fleet = self.fleet
         names = [name for name in fleet.unfinished if fleet.needs_command(name)]
@@ -157,11 +158,17 @@ class Roll:
         }
         lacks_room = any(item.code == "NoRoom" and item.severity == "blocker" for item in plan.findings)
         may_grow = lacks_room and await has_autoscaler(fleet.client, fleet.nodes.values())
+        dead = [item for item in plan.findings if item.code == "NodeUnreachable" and item.severity == "blocker"]
+        dead = [item for item in dead if not any(fleet.states[name].is_named for name in item.nodes)]
+        self.admitter.queue.undrainable = {
+            name: Wait(Code.NodeUnreachable, f"node {name} is left until it is Ready: {item.message}", item.fix)
+            for item in dead
+            for name in item.nodes
+        }
 
         def may_pass(item: Finding) -> bool:
-            return (item.code == "BudgetExhausted" and item.object not in allowing) or (
-                item.code == "NoRoom" and may_grow
-            )
+            is_exhausted = item.code == "BudgetExhausted" and item.object not in allowing
+            return is_exhausted or (item.code == "NoRoom" and may_grow) or item in dead
 
         return [replace(item, severity="warning") if may_pass(item) else item for item in plan.findings]
 
