@@ -52,7 +52,7 @@ async def until_ready(cluster, count):
     """Until there are exactly so many pods, all Ready."""
 
     async def ready():
-        pods = await cluster.list(PODS)
+        pods = await cluster.list(PODS, labelSelector="app")  # a static pod has none
         return len(pods) == count and all(map(is_ready, pods))
 
     await until(ready, f"{count} Ready pods", 120)
