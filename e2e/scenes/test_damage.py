@@ -34,7 +34,7 @@ async def test_a_broken_static_pod_stops_the_roll_at_the_first_node(cluster):
             (RUN / name / STATIC_POD).write_text(json.dumps(pod))
         await until(all_run, "the static pods")
         async with under_traffic(cluster, "node-3") as traffic:
-            result = await cluster.roll(NODES, spoil(cluster, STATIC_POD, "sleep"), "--ready-timeout=20s", status=1)
+            result = await cluster.roll(NODES, spoil(cluster, STATIC_POD, "sleep"), "--ready-timeout=60s", status=1)
         assert spoiled(STATIC_POD) == await cluster.cordoned() == ["node-1"]
         assert "its static pod default/store is not Ready" in result.err
         assert traffic.single.failures == traffic.pair.failures == []

@@ -1,5 +1,6 @@
 """A node is back when nothing about it is worse than before the work."""
 
+import asyncio
 import json
 
 import msgspec
@@ -89,6 +90,18 @@ async def members_and_a_bad_upgrade(cluster):
 
 async def broken(cluster):
     return [pod.name for pod in await cluster.pods() if not pod.ready]
+
+
+async def test_a_static_pod_has_several_heartbeats_to_show_that_it_is_broken(cluster):
+    await cluster.add_nodes("a", labels={"pool": "old"}, annotations=m.behaviour(heartbeat="1s"))
+    await cluster.add(m.pod("etcd-a", "a", annotations=MIRROR), running=1)
+    pool = Pool(cluster)
+    roll = asyncio.create_task(pool.roll())
+    await pool.until("waiting", "a", "may have yet to report a change to static pod")
+    await cluster.steer_pod("etcd-a", ready="false")
+    await pool.until("waiting", "a", "etcd is not Ready")
+    await cluster.steer_pod("etcd-a", ready=None)
+    await roll
 
 
 async def test_a_roll_stops_at_the_first_broken_static_pod_and_a_resumed_one_compares_alike(cluster):

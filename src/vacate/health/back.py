@@ -24,6 +24,9 @@ from vacate.waits import Code, Wait
 
 _FIRST_LEASE_SECONDS = 70.0  # by then a node without a kubelet no longer reads Ready
 _DAEMON_SET_SECONDS = 5.0  # how often one that is waited for is read again
+# A kubelet reads static pods' files every 20 s. It then takes up to 15 s to start the new pod, and the old one reads
+# Ready until then. So many heartbeats take 40 to 50 s.
+_STATIC_POD_HEARTBEATS = 5
 
 _AS_IF_DEAD = ", as a dead node does for about 50 s"
 
@@ -224,4 +227,8 @@ class _Watch:
         if (reason := why_not_back(node, before, heard=heard, unready=unready)) or not before.baseline:
             return reason
         worse = worsened(before.baseline, node, pods, before.expect_changes, is_replacement=before.expect_replacement)
+        static = name_some(key for key in before.baseline.static_pods if not is_expected(key, before.expect_changes))
+        is_early = self._has_lease and heartbeats < _STATIC_POD_HEARTBEATS and not (restarted or before.expect_reboot)
+        if static and is_early and not worse:
+            return Wait(Code.NoHeartbeat, f"its kubelet may have yet to report a change to static pod {static}")
         return next(iter(worse.values()), None)
