@@ -20,6 +20,7 @@ class EvictionIndex:
     def __init__(self, pods: Informer[Pod], pdbs: Informer[PodDisruptionBudget] | None, config: DrainConfig) -> None:
         self.pods, self._pdbs, self._config = pods, pdbs, config
         self._known: dict[str, Evictions] = {}
+        self._covering: dict[tuple[object, ...], list[str]] = {}  # PDBs' keys, by what a workload's pods have in common
 
     @contextmanager
     def following(self) -> Iterator[Self]:
@@ -38,11 +39,15 @@ class EvictionIndex:
             leaving = pods_to_remove(pods, self._config, utcnow())
             needs: Counter[str] = Counter()
             if self._pdbs is not None and not self._config.disable_eviction:
-                for pod in leaving:
-                    pdbs = pdbs_of(pod, self._pdbs.by(namespace_of, pod.namespace))
-                    needs.update(pdb.key for pdb in pdbs if needs_disruption(pod, pdb))
+                needs.update(key for pod in leaving for key in self._needs(pod, self._pdbs))
             self._known[node] = Evictions(len(leaving), needs)
         return self._known[node]
+
+    def _needs(self, pod: Pod, pdbs: Informer[PodDisruptionBudget]) -> list[str]:
+        kind = pod.namespace, pod.status.phase, *pod.labels.items()
+        if kind not in self._covering:
+            self._covering[kind] = [pdb.key for pdb in pdbs_of(pod, pdbs.by(namespace_of, pod.namespace))]
+        return [key for key in self._covering[kind] if (pdb := pdbs.get(key)) and needs_disruption(pod, pdb)]
 
     def _pod_changed(self, *versions: Pod | None) -> None:
         for pod in filter(None, versions):
@@ -51,3 +56,4 @@ class EvictionIndex:
     def _pdb_changed(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
         if (old and old.spec) != (new and new.spec):
             self._known.clear()
+            self._covering.clear()
