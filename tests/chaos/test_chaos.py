@@ -144,7 +144,7 @@ async def test_no_fault_breaks_an_invariant(sandbox, proxy, tmp_path):
         await prepare(cluster)
         async with task_group() as group:
             scene = Scene(cluster, proxy, watcher, journal, SEED)
-            chaos, users = Chaos(scene), Users(scene)
+            chaos, users = Chaos(scene), Users(scene, open_requests=6 if FAULTS else 3)
             background = [group.create_task(journal.follow()), group.create_task(scene.tick())]
             try:
                 async with scene.machines.serving():

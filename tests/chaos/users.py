@@ -8,7 +8,6 @@ from tests.chaos.scene import SHARED
 from tests.chaos.watcher import NEEDS_NO_DRAIN, REBOOT
 from vacate.tasks import gather
 
-OPEN_REQUESTS = 6
 WORK = [
     {},
     {"drain": {"enabled": False}},
@@ -22,11 +21,12 @@ WORK = [
 
 
 class Users:
-    def __init__(self, scene):
+    def __init__(self, scene, open_requests):
         self._scene, self.asking, self.outcomes = scene, True, Counter()
+        self._open_requests = open_requests
 
     async def run(self):
-        await gather([self._roll(), *map(self._request, range(OPEN_REQUESTS))])
+        await gather([self._roll(), *map(self._request, range(self._open_requests))])
 
     async def _request(self, number):
         """Asks for nodes, cancels at any moment, and releases what is done."""

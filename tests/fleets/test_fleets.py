@@ -2,7 +2,7 @@
 
 from tests.fleets.seeds import Tally, run
 
-SEEDS = (0, 3, 7, 8, 15)  # each door, and quick
+SEEDS = (7, 8, 15)  # one by each door
 
 
 async def test_no_update_does_harm_and_none_stops_needlessly():

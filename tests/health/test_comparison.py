@@ -97,9 +97,9 @@ async def test_a_static_pod_has_several_heartbeats_to_show_that_it_is_broken(clu
     await cluster.add(m.pod("etcd-a", "a", annotations=MIRROR), running=1)
     pool = Pool(cluster)
     roll = asyncio.create_task(pool.roll())
-    await pool.until("waiting", "a", "may have yet to report a change to static pod")
+    await pool.until("returning", "a", "may have yet to report a change to static pod")
     await cluster.steer_pod("etcd-a", ready="false")
-    await pool.until("waiting", "a", "etcd is not Ready")
+    await pool.until_code("StaticPodNotReady", "a")
     await cluster.steer_pod("etcd-a", ready=None)
     await roll
 

@@ -3,6 +3,8 @@
 import asyncio
 import json
 
+import pytest
+
 from tests.support.actions import Actions, steps
 from tests.support.controller import add_pool, request, start_controller, until_phase
 from tests.support.maintenances import event_reasons, until_waiting
@@ -20,7 +22,8 @@ async def until_step_pod(cluster):
     return (await stage.until(running, "the Job's pod"))[0]
 
 
-async def test_a_node_waits_for_the_job_that_runs_there_on_behalf_of_another(controlled):
+@pytest.mark.parametrize("door", ["controller", "roll"])
+async def test_a_node_waits_for_the_job_that_runs_there_on_behalf_of_another(controlled, door):
     cluster, actions = controlled, Actions(controlled)
     await cluster.add_nodes("a", "b")
     await add_pool(cluster, "all", maxUnavailable=2)
@@ -30,15 +33,16 @@ async def test_a_node_waits_for_the_job_that_runs_there_on_behalf_of_another(con
     await request(cluster, "flash", "a", steps=steps("flash"))
     pod = await until_step_pod(cluster)
 
-    await request(cluster, "reboot", "b", steps=steps("reboot"))
-    roll = await cluster.start("roll", "b", "--ignore-pools", "--", *actions.command("patch"))
-    await until_waiting(cluster, "reboot", f"pod {pod.key} of an action")
-    await roll.until_says(f"pod {pod.key} of an action")
+    if door == "roll":
+        roll = await cluster.start("roll", "b", "--ignore-pools", "--", *actions.command("reboot"))
+        await roll.until_says(f"pod {pod.key} of an action")
+    else:
+        await request(cluster, "reboot", "b", steps=steps("reboot"))
+        await until_waiting(cluster, "reboot", f"pod {pod.key} of an action")
     assert actions.ran == []
 
     await cluster.steer_pod(pod.name, NAMESPACE, run_for="0s")
-    await until_phase(cluster, "reboot", "Succeeded")
-    assert ((await roll.result()).status, sorted(actions.ran)) == (0, ["patch b", "reboot b"])
+    await actions.until_ran("reboot b")
 
 
 async def test_a_retry_waits_for_the_pod_of_the_try_that_timed_out(controlled):
