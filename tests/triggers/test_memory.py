@@ -179,3 +179,30 @@ async def test_only_so_many_machines_that_have_gone_are_remembered_and_for_so_lo
     await run_until(3, then_delete="abc")
     await clock.skip(KEEP_SECONDS + 60)
     await run_until(0)
+
+
+async def test_a_rule_that_is_applied_again_while_its_request_is_withdrawn_asks_again(controlled, proxy):
+    cluster, is_deleting, may_delete = controlled, asyncio.Event(), asyncio.Event()
+
+    async def slow_deletion(call):
+        if call.method == "DELETE" and "/maintenances/" in call.path:
+            is_deleting.set()
+            await may_delete.wait()
+
+    async def apply():
+        await add_rule(cluster, "r", {"node": {"label": "due"}}, template={"suspend": True})
+
+    proxy.fault = slow_deletion
+    await cluster.add_nodes("a", labels=DUE)
+    await apply()
+    await start_controller(cluster, proxy=proxy)
+    first = await until_phase(cluster, "r.a", "Pending")
+    await cluster.client.delete(RULES, "r")
+    await is_deleting.wait()
+    await apply()
+    await add_rule(cluster, "later", {"node": {"label": "due"}}, dryRun=True)
+    await until_rule(cluster, "later", would_request="a")
+    assert ANSWERED_PREFIX + "r" not in (await cluster.node("a")).annotations
+
+    may_delete.set()
+    await until_maintenance(cluster, "r.a", lambda item: item.uid != first.uid)

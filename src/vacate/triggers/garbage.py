@@ -24,12 +24,22 @@ from vacate.triggers.requester import delete, take_back
 from vacate.triggers.requests import has_begun, is_paused, is_untouched, rule_of, todo_taint
 
 
-async def collect_garbage(cache: Cache, rules: Informer[MaintenanceRule]) -> None:
-    """Never returns. It starts with the rules that were deleted while nobody led."""
+async def collect_garbage(cache: Cache, rules: Informer[MaintenanceRule], cleaning: set[str]) -> None:
+    """Never returns. It starts with the rules that were deleted while nobody led.
+
+    A rule must not start while it is in `cleaning`, or it would count on a request that is about to be deleted.
+    """
 
     gone_since: dict[str, float] = {}
 
     async def reconcile(rule: str) -> float | None:
+        cleaning.add(rule)
+        try:
+            return await clean_up(rule)
+        finally:
+            cleaning.discard(rule)
+
+    async def clean_up(rule: str) -> float | None:
         garbage = list(filter(_ends_with_rule, cache.maintenances.by(rule_of, rule)))
         nodes = [node for node in cache.nodes.values() if rule in _rules_on(node)]
         # Read after those were chosen, and from the API server, so that a rule made a moment ago is seen.

@@ -1,5 +1,6 @@
 """A rule's writes. They need no cache, so any replica and the command line make them the same way."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
@@ -38,6 +39,7 @@ _ACTIONS = {
     "Withdrawn": ("MaintenanceWithdrawn", "withdrew its request for"),
     "DryRun": ("MaintenanceDryRun", "would ask for"),
 }
+_WITHDRAW_SECONDS = 5.0
 _REPLACE_SECONDS = 30.0
 
 
@@ -205,10 +207,18 @@ async def take_back(cache: Cache, item: Maintenance) -> bool:
         if node := cache.nodes.get(item.spec.node_name):
             await remember(cache.client, node, ANSWERED_PREFIX + rule_of(item), lambda _: (), cache.nodes)
 
-    await forget()  # first, in case the controller dies
-    if deleted := await delete(cache.client, item, cache.maintenances):
-        await forget()  # a rule that was applied again meanwhile has taken the request for its own
-    return deleted
+    async def withdraw() -> bool:
+        await forget()  # first, in case the controller dies
+        if deleted := await delete(cache.client, item, cache.maintenances):
+            await forget()  # a write of the rule's last version may have been on its way
+        return deleted
+
+    task = asyncio.create_task(withdraw(), name=f"withdrawal of {item.name}")
+    try:
+        return await asyncio.shield(task)
+    finally:  # the rule's next version must not find it half done
+        await asyncio.wait([task], timeout=_WITHDRAW_SECONDS)
+        task.cancel()
 
 
 async def set_suspension(

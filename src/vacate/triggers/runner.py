@@ -11,7 +11,7 @@ from vacate.errors import NotFoundError
 from vacate.kube.informer import Informer
 from vacate.kube.workqueue import WorkQueue
 from vacate.maintenance.cache import Cache
-from vacate.tasks import gather, stop
+from vacate.tasks import gather, stop, until
 from vacate.triggers.alerts.decide import why_ended
 from vacate.triggers.context import Context
 from vacate.triggers.garbage import collect_garbage
@@ -32,7 +32,7 @@ async def run_rules(cache: Cache) -> None:
     await machines.load()
     async with rules:
         loops = [controller.run_for_all_rules(cache) for controller in CONTROLLERS.values()]
-        await gather([machines.run(), runner.run(), collect_garbage(cache, rules), *loops])
+        await gather([machines.run(), runner.run(), collect_garbage(cache, rules, runner.cleaning), *loops])
 
 
 class _Runner:
@@ -41,6 +41,7 @@ class _Runner:
     def __init__(self, cache: Cache, rules: Informer[MaintenanceRule], machines: Machines) -> None:
         self._cache, self._rules, self._machines = cache, rules, machines
         self._contexts: dict[str, Context] = {}
+        self.cleaning: set[str] = set()  # names of deleted rules
         self._queue = WorkQueue("rules", self._reconcile, workers=_MOST_RULES)
         self._statuses = WorkQueue("rule-status", self._write_status)
         self._reports: dict[str, RuleReport] = {}  # of each rule's present version
@@ -107,6 +108,7 @@ class _Runner:
             running.result()
 
     async def _run_rule(self, report: RuleReport) -> None:
+        await until(lambda: report.rule.name not in self.cleaning, every=0.1)
         context = self._contexts[report.rule.name] = Context(self._cache, self._rules, self._machines, report)
         try:
             context.require(rule_problem(report.rule))
