@@ -11,6 +11,7 @@ from tests.support.commands import Result
 from vacate.sandbox import manifests as m
 
 ENDED = ("Drained", "Succeeded", "Failed")
+MOMENTS = [(None, "Pending", "Draining", "Working"), ("Draining", "Working"), ("Working",)]
 SHORT = "3s"  # for the wait that a fault makes endless
 
 

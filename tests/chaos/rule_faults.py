@@ -2,14 +2,12 @@
 
 import asyncio
 
-from tests.chaos.doors import Command, Request, Requests, step
+from tests.chaos.doors import MOMENTS, Command, Request, Requests, step
 from tests.chaos.node_faults import fault
 from tests.chaos.rules import Alert, Condition, Driver, Fence, Label, Repair, Rollout, Sriov
 from tests.chaos.scene import MAINTENANCES
 from tests.chaos.watcher import POWER_OFF, REBOOT
 from vacate.sandbox import manifests as m
-
-MOMENTS = [(None, "Pending", "Draining", "Working"), ("Draining", "Working"), ("Working",)]
 
 
 async def _pause_rack(scene, node, paused):

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 
-from tests.chaos.doors import ENDED, LibraryRoll, Request, Roll, step
+from tests.chaos.doors import ENDED, MOMENTS, LibraryRoll, Request, Roll, step
 from tests.chaos.scene import SHARED
 from tests.chaos.watcher import NEEDS_NO_DRAIN, REBOOT
 from vacate.tasks import gather
@@ -34,7 +34,7 @@ class Users:
         while self.asking:
             request = await Request(scene, rng.choice(SHARED), priority=rng.randrange(2), **rng.choice(WORK)).create()
             if rng.random() < 0.25:
-                moment = rng.choice([(None, "Pending", "Draining", "Working"), ("Draining", "Working"), ("Working",)])
+                moment = rng.choice(MOMENTS)
                 await scene.until(lambda r=request, m=moment: r.phase in (*m, *ENDED), f"{request.name} to begin")
                 await asyncio.sleep(rng.uniform(0, 0.3))
                 self.outcomes["cancelled"] += 1

@@ -10,7 +10,7 @@ from tests.support.lives import Life, a_node, as_spec
 from vacate.api.keys import RETRY
 from vacate.maintenance.admission.ledger import Slot
 from vacate.maintenance.lifecycle.outcomes import Result
-from vacate.maintenance.lifecycle.status import has_started, step_at
+from vacate.maintenance.lifecycle.status import step_at
 from vacate.waits import Wait
 
 
@@ -117,7 +117,7 @@ class RandomLife(Life):
         assert self.slot or not self.holds
         if (drained := status.condition("Drained")) and drained.status == "True" and not self.person_uncordoned:
             assert self.holds and self.emptied
-        if status.phase == "Failed" and has_started(status):
+        if status.phase == "Failed" and status.has_run:
             assert self.slot and (self.holds or self.person_uncordoned or status.failure_reason == "CordonFailed")
         assert status.waiting_for or status.phase in (None, "Succeeded")
 

@@ -1,10 +1,9 @@
-"""Actions whose runs a test can read, hold up and fail."""
+"""Actions whose runs a test can read and hold up."""
 
 from vacate.sandbox import stage
 
 _SCRIPT = """cd "$0"; echo "$*" >> ran
-while [ -e "hold-$1" ] && [ -d "/proc/$PPID" ]; do sleep 0.05; done
-[ ! -e "fail-$1" ]"""
+while [ -e "hold-$1" ] && [ -d "/proc/$PPID" ]; do sleep 0.05; done"""
 
 
 class Actions:
@@ -34,12 +33,8 @@ class Actions:
     def hold(self, name):
         (self._folder / f"hold-{name}").touch()
 
-    def fail(self, name):
-        (self._folder / f"fail-{name}").touch()
-
     def let_pass(self, name):
-        for prefix in ("hold", "fail"):
-            (self._folder / f"{prefix}-{name}").unlink(missing_ok=True)
+        (self._folder / f"hold-{name}").unlink(missing_ok=True)
 
 
 def steps(*names, **fields):

@@ -18,9 +18,13 @@ from vacate.tasks import gather
 from vacate.text import name_some
 
 
-async def request(client: Client, name: str, spec: MaintenanceSpec) -> tuple[Maintenance, bool]:
+async def current_user(client: Client) -> str:
+    """The client's user according to the API server, or "" if that does not tell in time."""
+    return (await identify(client, local_holder("request"))).user
+
+
+async def request(client: Client, name: str, spec: MaintenanceSpec, user: str = "") -> tuple[Maintenance, bool]:
     """Return the Maintenance and whether it is new. An identical one is reused, and one that succeeded is replaced."""
-    user = (await identify(client, local_holder("request"))).user
     item, created = await requests.create(
         client,
         name,

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from vacate.api.keys import RETRY, REVISION
-from vacate.api.maintenance import DaemonSetRef, Maintenance
+from vacate.api.maintenance import DaemonSetRef, Maintenance, was_not_ready
 from vacate.durations import timestamp
 from vacate.text import name_some
 from vacate.waits import Code, Wait
@@ -137,8 +137,7 @@ def update_of(item: Maintenance) -> Hashable:
 
 def proved_update(item: Maintenance) -> Hashable:
     """An index for informers: its update, once that has succeeded on a node that was Ready."""
-    baseline = item.status.baseline
-    return update_of(item) if item.is_done and (baseline is None or baseline.was_ready) else None
+    return update_of(item) if item.is_done and not was_not_ready(item.status.baseline) else None
 
 
 def has_failed(item: Maintenance) -> bool:
@@ -177,7 +176,7 @@ def standing_of(item: Maintenance, update: Update) -> Standing:
 def haltable_updates(item: Maintenance, on_node: Iterable[Maintenance], *, only_next: bool = False) -> list[Update]:
     """The steps still to run that a failure on another node would halt. `on_node` has its node's Maintenances."""
     spec, entries = item.spec, item.status.steps
-    if item.is_repair or (item.status.observed_retry and any(entry.attempt for entry in entries)):
+    if item.is_repair or (item.status.observed_retry and item.has_run):
         return []
     updates = [Update(step.action, spec.version or "", step.daemon_set) for step in spec.steps]
     updates += [Update(spec.on_success, spec.version or "")] if spec.on_success else []

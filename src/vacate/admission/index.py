@@ -24,7 +24,7 @@ class _Groups(NamedTuple):
     being_removed: set[str]  # and Ready
     cordoned: set[str]
     cordoned_by_others: set[str]  # not by Maintenances alone
-    held_by_people: set[str]
+    held_by_people: set[str]  # kept so that `node_changed` reports when a person takes or releases a node
     rolled: set[str]  # quorum members that a roll holds, with or without a slot
     locked: set[str]  # those of them on which a command runs
 

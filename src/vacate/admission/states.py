@@ -8,7 +8,7 @@ import msgspec
 
 from vacate.admission.halts import Update
 from vacate.admission.pools import Pool
-from vacate.api.maintenance import Maintenance
+from vacate.api.maintenance import Maintenance, was_not_ready
 from vacate.waits import Wait
 
 # `cordonedEarly`: only by queued Maintenances. `unavailable`: Ready, but cordoned by others or being removed.
@@ -45,7 +45,7 @@ class Held(NamedTuple):
     @classmethod
     def by(cls, item: Maintenance, pools: tuple[str, ...]) -> "Held":
         status = item.status
-        was_dead = item.is_repair and status.baseline is not None and not status.baseline.was_ready
+        was_dead = item.is_repair and was_not_ready(status.baseline)
         is_idle = status.phase == "Drained" or (status.phase == "Restoring" and (item.has_fenced or was_dead))
         return cls(item.spec.node_name, pools, status.phase == "Failed", item.is_repair, is_idle)
 

@@ -225,6 +225,11 @@ class Baseline(Part, frozen=True, kw_only=True):
         return self.conditions.get("Ready") == "True"
 
 
+def was_not_ready(baseline: Baseline | None) -> bool:
+    """Whether the node is known to have been NotReady before the work."""
+    return baseline is not None and not baseline.was_ready
+
+
 class MovedPods(Part, frozen=True, kw_only=True):
     """The Ready pods of one workload that the drain takes off the node."""
 
@@ -309,6 +314,11 @@ class MaintenanceStatus(Part, frozen=True, kw_only=True):
         return next((item for item in self.conditions if item.type == kind), None)
 
     @property
+    def has_run(self) -> bool:
+        """Whether a step has started."""
+        return any(step.attempt for step in self.steps)
+
+    @property
     def invalid(self) -> StatusCondition | None:
         """The Admitted condition, if it says that the spec cannot be carried out."""
         admitted = self.condition("Admitted")
@@ -334,8 +344,7 @@ class Maintenance(Object):
 
     @property
     def has_run(self) -> bool:
-        """Whether a step has started."""
-        return any(step.attempt for step in self.status.steps)
+        return self.status.has_run
 
     @property
     def has_fenced(self) -> bool:

@@ -92,10 +92,10 @@ def request(name: str, wait: bool, timeout: float, namespace: str, **flags: Any)
             for node in named:
                 if not await client.find(NODES, node):
                     say_warning(f"there is no node {node}, so its Maintenance will wait for one")
-        made = []
+        made, user = [], await requests.current_user(client)
         for node in nodes:
             spec = MaintenanceSpec(node_name=node, **msgspec.structs.asdict(asked))
-            item, new = await requests.request(client, name or node, spec)
+            item, new = await requests.request(client, name or node, spec, user)
             say(f"maintenance/{item.name} {'created' if new else 'unchanged'}")
             made.append(item)
         await _warn_if_no_leader(client, namespace)

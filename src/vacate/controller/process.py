@@ -3,9 +3,7 @@
 import asyncio
 import gc
 import logging
-import os
 import secrets
-import socket
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -27,7 +25,7 @@ from vacate.errors import ConfigError, VacateError
 from vacate.kube.client import Client, WarmUp
 from vacate.kube.kinds import NAMESPACES
 from vacate.kube.kubeconfig import ConnectOptions
-from vacate.maintenance.cache import Cache, Replica, open_cache
+from vacate.maintenance.cache import Cache, Replica, open_cache, replica_name
 from vacate.maintenance.manager import Manager
 from vacate.maintenance.settings import Settings
 from vacate.tasks import stop, task_group
@@ -60,7 +58,7 @@ class Controller:
     async def run(self) -> None:
         """Run until cancelled."""
         launch = self._launch
-        identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(4)}"
+        identity = f"{replica_name()}_{secrets.token_hex(4)}"
         async with AsyncExitStack() as stack:
             # The Lease has connections of its own, so that a busy drain cannot delay its renewal.
             lease_client = await stack.enter_async_context(self._connect())

@@ -1,6 +1,8 @@
 """What the leader knows of the cluster: one informer of each kind, shared by admission, drains and triggers."""
 
 import asyncio
+import os
+import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -31,6 +33,10 @@ class Replica:
     client: Client  # writes whether or not this replica leads
     lease_seconds: float
     tasks: set[asyncio.Task[None]] = field(default_factory=set)  # stopped when the process ends
+
+
+def replica_name() -> str:
+    return os.environ.get("POD_NAME") or socket.gethostname()
 
 
 async def _no_objection(_: Maintenance) -> str:

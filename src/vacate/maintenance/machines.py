@@ -64,7 +64,8 @@ def _key(item: Maintenance) -> str:
 def _repairs(item: Maintenance, node: Node, now: datetime) -> dict[str, int]:
     """When each recent one began, by the start of its Maintenance's UID."""
     words = re.findall(r"([0-9]{1,12}):(\S+)", node.annotations.get(_key(item), ""))
-    return {uid: int(time) for time, uid in words if int(time) > now.timestamp() - _limit(item)[1]}
+    since = now.timestamp() - _limit(item)[1]
+    return {uid: int(time) for time, uid in words if int(time) > since}
 
 
 def recurrence(item: Maintenance, node: Node, now: datetime) -> str:

@@ -12,6 +12,7 @@ from vacate.maintenance.drain_options import drain_config
 from vacate.maintenance.settings import Settings
 from vacate.nodes.record import own_labels
 from vacate.nodes.rules import OUT_OF_SERVICE as OUT_OF_SERVICE_TAINT
+from vacate.nodes.rules import QUORUM_LABELS
 
 # The labels that a kubelet may not set, since workloads are isolated by them, and our own keys.
 _PROTECTED_KEYS = (
@@ -25,7 +26,7 @@ _PROTECTED_KEYS = (
 # These say what a node is. With another value, DaemonSets' pods leave it and volumes no longer fit it.
 _IDENTITY_LABELS = (
     *(f"kubernetes.io/{name}" for name in ("os", "arch", "hostname", "role")),
-    *(f"node-role.kubernetes.io/{name}" for name in ("control-plane", "controlplane", "master", "etcd")),
+    *QUORUM_LABELS,
     "node.kubernetes.io/instance-type",
     "node.kubernetes.io/windows-build",
     "topology.kubernetes.io/*",

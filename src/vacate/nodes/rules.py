@@ -6,7 +6,7 @@ from vacate.nodes.record import own_labels
 OUT_OF_SERVICE = Taint("node.kubernetes.io/out-of-service", "nodeshutdown", "NoExecute")
 REMOVAL_TAINTS = ("karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler", OUT_OF_SERVICE.key)
 _QUORUM_ROLES = ("control-plane", "controlplane", "master", "etcd")
-_QUORUM_LABELS = frozenset(f"node-role.kubernetes.io/{role}" for role in _QUORUM_ROLES)
+QUORUM_LABELS = frozenset(f"node-role.kubernetes.io/{role}" for role in _QUORUM_ROLES)
 
 
 def has_network(node: Node) -> bool:
@@ -36,4 +36,4 @@ def why_unavailable(node: Node) -> str:
 def is_quorum_member(node: Node) -> bool:
     """Whether it has a role of the control plane or of etcd, by either label that `kubectl get nodes` reads."""
     labels = own_labels(node)
-    return not _QUORUM_LABELS.isdisjoint(labels) or labels.get("kubernetes.io/role") in _QUORUM_ROLES
+    return not QUORUM_LABELS.isdisjoint(labels) or labels.get("kubernetes.io/role") in _QUORUM_ROLES

@@ -74,7 +74,8 @@ async def collect_garbage(cache: Cache, rules: Informer[MaintenanceRule], cleani
         enqueue([old.name] if old else [])
 
     def node_changed(old: Node | None, new: Node | None) -> None:
-        enqueue(_rules_on(new) - _rules_on(old) if new and old else _rules_on(new) if new else ())
+        if new:
+            enqueue(_rules_on(new) - _rules_on(old) if old else _rules_on(new))
 
     for node in cache.nodes.values():
         node_changed(None, node)

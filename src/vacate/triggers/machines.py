@@ -53,7 +53,7 @@ def _gone_at(copy: Annotations) -> int:
 class Machines:
     def __init__(self, cache: Cache, most_gone: int = MOST_GONE) -> None:
         self._cache, self._most_gone = cache, most_gone
-        self._wanted: dict[str, Annotations] = {}  # by the copy's name, as the next two
+        self._wanted: dict[str, Annotations] = {}  # by the copy's name, as is the next
         self._stored: dict[str, Annotations] = {}
         self._writes: WorkQueue[str] = WorkQueue("machine-memory", self._write, workers=4)
         self._restores: WorkQueue[str] = WorkQueue("machine-restores", self._restore, workers=4)
@@ -68,7 +68,7 @@ class Machines:
         present = {node.uid: copy_name(node) for node in nodes.values()}
         for name, copy in list(self._wanted.items()):
             if present.get(copy.get(NODE_UID, "")) != name and GONE_AT not in copy:
-                self._want(name, copy | {GONE_AT: str(int(unix_time()))})
+                self._mark_gone(name)
         for node in nodes.values():
             self._node_changed(None, node)
         self._pruning.enqueue("")
@@ -103,7 +103,7 @@ class Machines:
         if old and not (new and (new.uid, new.spec.provider_id) == (old.uid, old.spec.provider_id)):
             copy = self._wanted.get(name := copy_name(old))
             if copy and copy.get(NODE_UID) == old.uid:
-                self._want(name, copy | {GONE_AT: str(int(unix_time()))})
+                self._mark_gone(name)
                 self._pruning.enqueue("", 1)
         if not new:
             return
@@ -111,6 +111,9 @@ class Machines:
             self._restores.enqueue(new.name)
         elif (own := _remembered(new.annotations)) or self._wanted:
             self._want(copy_name(new), own and own | {NODE_UID: new.uid})
+
+    def _mark_gone(self, name: str) -> None:
+        self._want(name, self._wanted[name] | {GONE_AT: str(int(unix_time()))})
 
     def _want(self, name: str, copy: Annotations) -> None:
         if copy == self._wanted.get(name, {}):

@@ -64,5 +64,5 @@ async def _request(client: Client, node: str, requestor: str, *steps: Step) -> M
     spec = MaintenanceSpec(
         node_name=node, requestor=requestor, steps=steps, drain=DrainSpec(delete_empty_dir_data=True)
     )
-    made, _ = await requests.request(client, node, spec)
+    made, _ = await requests.request(client, node, spec, await requests.current_user(client))
     return made

@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import os
-import socket
 from collections import deque
 from collections.abc import Callable, Iterable
 
@@ -13,7 +11,7 @@ from vacate.health.back import may_be_reboot
 from vacate.maintenance.actions.calls import ActionError, Call
 from vacate.maintenance.actions.http import call_url, query_prometheus
 from vacate.maintenance.actions.jobs import run_job
-from vacate.maintenance.cache import Cache
+from vacate.maintenance.cache import Cache, replica_name
 from vacate.nodes.record import own_labels
 
 log = logging.getLogger("vacate.actions")
@@ -59,7 +57,7 @@ def _logged(call: Call, lines: Iterable[str]) -> str:
         return ""
     fields = {"maintenance": call.maintenance.name, "node": call.node.name, "output": output}
     log.warning("an action failed", extra={"fields": fields})
-    return f"; its output is in the log of the controller on {os.environ.get('POD_NAME') or socket.gethostname()}"
+    return f"; its output is in the log of the controller on {replica_name()}"
 
 
 async def _command(command: tuple[str, ...], call: Call) -> str:

@@ -188,10 +188,12 @@ class Accounting:
     def replacement(self, item: Maintenance, entries: Entries) -> str:
         """The UID of a new, available node in the pools of one that has gone. The oldest retirement chooses first."""
         cache, index = self._cache, self.index
+        waiting = cache.maintenances.by(awaits_replacement, True)
+        if not any(other.uid == item.uid for other in waiting):
+            return ""
         unavailable = index.nodes.unhealthy | (index.nodes.cordoned_by_others - entries.held)
         available = (node for node in cache.nodes.values() if node.name not in unavailable)
         free = [node for node in available if not cache.maintenances.by(_replacement_of, node.uid)]
-        waiting = cache.maintenances.by(awaits_replacement, True)
         for other in sorted(waiting, key=lambda other: (str(other.status.admitted_at), other.name)):
             slot, own = entries.slots.get(other.uid), cache.nodes.get(other.spec.node_name)
             if not slot or (own and own.uid == other.status.node_uid):

@@ -29,7 +29,6 @@ from vacate.maintenance.lifecycle.status import (
     Status,
     after,
     current_step,
-    has_started,
     is_drained,
     replaced_step,
     step_at,
@@ -419,7 +418,7 @@ class _Rules:
         spec, status = self.spec, self.status
         if status.phase == "Pending":
             status = replace(status, next_retry=None)
-        is_fresh = spec.steps and not (has_started(status) or status.recurring or status.observed_retry)
+        is_fresh = spec.steps and not (status.has_run or status.recurring or status.observed_retry)
         if is_fresh and self.node and (why := recurrence(self.item, self.node, self.now)):
             actions = [step.action for step in spec.steps]
             fencing = actions.index(OUT_OF_SERVICE) + 1 if OUT_OF_SERVICE in actions and not self.node.ready else 0

@@ -17,7 +17,6 @@ from vacate.maintenance.drain_options import digest
 from vacate.maintenance.lifecycle.status import (
     Status,
     after,
-    has_started,
     one_line,
     step_at,
     with_step,
@@ -78,7 +77,7 @@ def returned(item: Maintenance, status: Status, now: datetime) -> Status:
 def uncordoned(status: Status) -> Status:
     """Once a step has started, the node keeps its slot. Nothing finishes by itself after that."""
     steps = tuple(replace(entry, state="Failed") if entry.state == "Rebooting" else entry for entry in status.steps)
-    return replace(without_cordon(status), steps=steps) if has_started(status) else without_node(status)
+    return replace(without_cordon(status), steps=steps) if status.has_run else without_node(status)
 
 
 def retried(item: Maintenance, status: Status, now: datetime, *, on_new_node: bool) -> Status:
@@ -112,7 +111,7 @@ def retried(item: Maintenance, status: Status, now: datetime, *, on_new_node: bo
 def _keeps_node(spec: Work, status: Status) -> bool:
     """Once a step has started or the node was called drained, the machine may be half changed."""
     is_kept = status.drained or status.recurring or spec.drain.on_failure == "Hold"
-    return has_started(status) or bool(status.cordoned_at and is_kept)
+    return status.has_run or bool(status.cordoned_at and is_kept)
 
 
 def requeued(spec: Work, status: Status) -> Status:
@@ -166,10 +165,10 @@ def prepared(
     if result.code == "Recovered":
         return skipped(status, index, "the machine has recovered")
     if result.code == "KubeletAlive":
-        return failed(item, status if has_started(status) else without_node(status), result.code, result.error, now)
+        return failed(item, status if status.has_run else without_node(status), result.code, result.error, now)
     step = step_at(item.spec, status, index)
     restarted = f"{step.daemon_set.namespace}/{step.daemon_set.name}" if step.daemon_set else ""
-    if not has_started(status):
+    if not status.has_run:
         status = replace(status, daemon_sets=ready_daemon_sets(pods))
     status = replace(status, baseline=status.baseline or result.baseline, machine=result.machine or status.machine)
     status = with_step(

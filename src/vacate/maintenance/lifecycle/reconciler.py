@@ -28,7 +28,7 @@ from vacate.maintenance.lifecycle.decide import Act, LifecycleDecision, Observed
 from vacate.maintenance.lifecycle.drains import Attempt, config_of
 from vacate.maintenance.lifecycle.outcomes import Result
 from vacate.maintenance.lifecycle.roll_liveness import RollLiveness
-from vacate.maintenance.lifecycle.status import IN_PROGRESS, LONGEST_MESSAGE, Status, has_started
+from vacate.maintenance.lifecycle.status import IN_PROGRESS, LONGEST_MESSAGE, Status
 from vacate.maintenance.lifecycle.steps import Steps
 from vacate.maintenance.machines import newest_nodes
 from vacate.maintenance.validation import problem_with
@@ -124,7 +124,7 @@ class Reconciler:
         cache, admission, spec, name = self._cache, self._admission, item.spec, item.spec.node_name
         slot = admission.slots.get(item.uid)
         # A step may relabel its node, which must not cut it short. Each action checks again as it starts.
-        problem = problem_with(spec, None if has_started(item.status) else node, cache.settings)
+        problem = problem_with(spec, None if item.has_run else node, cache.settings)
         if item.roll:
             self._roll = self._roll or RollLiveness(cache.nodes)
         observed = Observed(
@@ -145,7 +145,7 @@ class Reconciler:
         may_drain = node and node.cordoned and not (problem or item.status.moved or item.status.drained)
         retires, has_gone = spec.after_steps == "Remove", not (node and node.uid == slot.node_uid)
         refuses = spec.drain.refuse_while_jobs_run and not problem
-        needs_proof = item.canary and item.status.cordoned_at and not (problem or has_started(item.status))
+        needs_proof = item.canary and item.status.cordoned_at and not (problem or item.has_run)
         return replace(
             observed,
             pods=pods,

@@ -42,10 +42,6 @@ def current_step(status: Status) -> int | None:
     return next((index for index, step in enumerate(status.steps) if step.state not in ("Done", "Skipped")), None)
 
 
-def has_started(status: Status) -> bool:
-    return any(step.attempt for step in status.steps)
-
-
 def with_step(status: Status, index: int, **changes: object) -> Status:
     steps = tuple(replace(step, **changes) if at == index else step for at, step in enumerate(status.steps))
     return replace(status, steps=steps)

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from vacate.api.keys import FIRING
-from vacate.api.maintenance import MAINTENANCES, Maintenance
+from vacate.api.maintenance import MAINTENANCES, Maintenance, was_not_ready
 from vacate.api.rule import MaintenanceRule
 from vacate.api.triggers import AlertTrigger
 from vacate.backoff import backoff_seconds
@@ -104,10 +104,10 @@ class Store:
         for name in alerts.keys() | mine.keys():
             maintenance = mine.get(name)
             firing = set(firing_of(maintenance) if maintenance and not maintenance.terminating else ())
-            node, baseline = index.nodes.get(name), maintenance and maintenance.status.baseline
+            node = index.nodes.get(name)
             if node and is_down_for_work(node, filter(None, [maintenance])):
                 continue
-            if maintenance and (maintenance.status.phase == "Succeeded" or (baseline and not baseline.was_ready)):
+            if maintenance and (maintenance.status.phase == "Succeeded" or was_not_ready(maintenance.status.baseline)):
                 firing.clear()
             firing -= {alert.identity for alert in alerts.get(name, ())}
             current = (alert for alert in alerts.get(name, ()) if node and not began_before(alert, node))

@@ -7,7 +7,7 @@ import msgspec
 
 from vacate.admission.halts import Stage, Standing, stage_of
 from vacate.api.keys import PROGRESS_PREFIX
-from vacate.api.maintenance import Step
+from vacate.api.maintenance import Step, was_not_ready
 from vacate.api.triggers import RolloutTrigger
 from vacate.clock import unix_time, utcnow
 from vacate.durations import parse_duration
@@ -37,7 +37,7 @@ class RolloutController(Controller[RolloutTrigger]):
         self._soaked: dict[str, Standing] = {}  # canaries that went after their soak, which is not repeated
         for gone_at, annotations in context.machines.gone() if self._soak else ():
             done = read_result(Node(NodeMeta(annotations=annotations)), self._key)
-            if done.version == spec.version and not (done.baseline and not done.baseline.was_ready):
+            if done.version == spec.version and not was_not_ready(done.baseline):
                 self._note_gone(Standing("Done", finished_at=done.finished_at), gone_at)
         self._stage, self._damage = Stage(), Damage()
         self._watched_since: datetime | None = None  # None: the rollout has ended

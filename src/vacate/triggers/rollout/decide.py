@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from vacate.admission.halts import Stage, Standing, has_failed
 from vacate.admission.holds import person_wait
 from vacate.api.keys import DAMAGE, KEEP, RETRY
-from vacate.api.maintenance import Baseline, Maintenance, Work, WorkloadsBefore
+from vacate.api.maintenance import Baseline, Maintenance, Work, WorkloadsBefore, was_not_ready
 from vacate.api.rule import RolloutStatus
 from vacate.api.triggers import RolloutTrigger, VersionFrom
 from vacate.durations import parse_duration
@@ -134,8 +134,7 @@ def standing(
         return base
     if progress.failed:
         return replace(base, state="Released")
-    is_no_proof = progress.baseline is not None and not progress.baseline.was_ready
-    return replace(base, state="Done", finished_at=progress.finished_at, is_no_proof=is_no_proof)
+    return replace(base, state="Done", finished_at=progress.finished_at, is_no_proof=was_not_ready(progress.baseline))
 
 
 def status_of(version: str, nodes: Collection[Standing]) -> RolloutStatus:
