@@ -422,6 +422,7 @@ class PodStatus(Slim):
     message: str = ""
     resource_claim_statuses: tuple[PodClaim, ...] = ()
     nominated_node_name: str = ""
+    start_time: datetime | None = None
     # Worked out from the fields below.
     ready: bool = False
     ready_changed: datetime | None = None  # the Ready condition's lastTransitionTime
@@ -661,6 +662,26 @@ class Ordinals(Value, frozen=True):
     start: int = 0
 
 
+class FailureCondition(Value, frozen=True):
+    type: str = ""
+    status: str = "True"
+
+
+class ExitCodes(Value, frozen=True):
+    operator: str = ""
+    values: tuple[int, ...] = ()
+
+
+class FailureRule(Value, frozen=True):
+    action: str = ""
+    on_exit_codes: ExitCodes | None = None
+    on_pod_conditions: tuple[FailureCondition, ...] | None = None
+
+
+class PodFailurePolicy(Value, frozen=True):
+    rules: tuple[FailureRule, ...] = ()
+
+
 class WorkloadSpec(Slim):
     replicas: int | None = None
     min_ready_seconds: int = 0
@@ -675,7 +696,8 @@ class WorkloadSpec(Slim):
     completions: int | None = None
     suspend: bool = False
     backoff_limit: int | None = None
-    pod_failure_policy: Present | None = None
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: PodFailurePolicy | None = None
 
 
 class WorkloadStatus(Slim):
