@@ -109,3 +109,17 @@ def test_replicas_share_their_labels_and_the_keys_of_their_annotations():
     assert one.labels is other.labels
     assert next(iter(one.annotations)) is next(iter(other.annotations))
     assert [*one.annotations.values(), *other.annotations.values()] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "group"),
+    [
+        ({}, ""),
+        ({"workloadRef": {"name": "train", "podGroup": "workers"}}, "train/workers"),
+        ({"workloadRef": {"name": "train", "podGroup": "workers", "podGroupReplicaKey": "2"}}, "train/workers/2"),
+        ({"schedulingGroup": {"podGroupName": "train-0"}}, "train-0"),
+        ({"schedulingGroup": {}}, ""),
+    ],
+)
+def test_a_pod_names_its_gang(spec, group):
+    assert msgspec.convert({"metadata": {}, "spec": spec}, Pod).spec.pod_group == group

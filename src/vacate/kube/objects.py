@@ -336,6 +336,16 @@ class PodMeta(Meta):
             self.managed_fields = _NO_JSON  # a Raw keeps its whole reply in memory
 
 
+class _WorkloadRef(Value, frozen=True):
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
+class _SchedulingGroup(Value, frozen=True):
+    pod_group_name: str | None = None
+
+
 _NO_AFFINITY, _NO_SCHEDULING = Affinity(), Scheduling()
 
 
@@ -353,6 +363,10 @@ class PodSpec(Slim):
     tolerations: tuple[Toleration, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
     scheduling: Scheduling = _NO_SCHEDULING
+    pod_group: str = ""  # the gang that Kubernetes schedules it with, within its namespace
+    # Emptied once `pod_group` is worked out from them.
+    workload_ref: _WorkloadRef | None = None  # in 1.35
+    scheduling_group: _SchedulingGroup | None = None  # from 1.36
     # A Pod replaces these with the shared ones in `scheduling`.
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -367,6 +381,11 @@ class PodSpec(Slim):
         self.priority_class_name = intern(self.priority_class_name)
         self.service_account_name = intern(self.service_account_name)
         self.preemption_policy, self.scheduler_name = intern(self.preemption_policy), intern(self.scheduler_name)
+        if self.scheduling_group:
+            self.pod_group = intern(self.scheduling_group.pod_group_name or "")
+        elif self.workload_ref:
+            self.pod_group = intern("/".join(filter(None, msgspec.structs.astuple(self.workload_ref))))
+        self.workload_ref = self.scheduling_group = None
         if self.volumes:
             kept = [volume for volume in self.volumes if any(msgspec.structs.astuple(volume)[1:])]
             self.volumes = _shared(tuple(kept))

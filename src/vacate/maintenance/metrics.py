@@ -11,6 +11,9 @@ SCHEDULED = Counter("vacate_drains_scheduled", "Maintenances taken into the queu
 DRAIN_SECONDS = Histogram("vacate_drain_duration_seconds", "How long attempts to drain took.", buckets=_BUCKETS)
 QUEUE_SECONDS = Histogram("vacate_queue_duration_seconds", "From creation to first admission.", buckets=_BUCKETS)
 BLOCKED = Counter("vacate_budget_blocked_seconds", "Time that drains waited for a disruption budget.", ["budget"])
+LOST_POD_SECONDS = Counter("vacate_lost_pod_seconds", "Running time of evicted pods that start again from nothing.")
+LOST_DEVICE_SECONDS = Counter("vacate_lost_device_seconds", "That time, multiplied by the devices that each pod held.")
+FAILED_JOBS = Counter("vacate_failed_jobs", "Jobs that an eviction failed for good.")
 PHASES = Gauge("vacate_maintenances", "Maintenances, by phase.", ["phase"])
 OLDEST_QUEUED = Gauge("vacate_oldest_queued_seconds", "The age of the oldest Maintenance in the queue.")
 POOLS = {
