@@ -123,3 +123,20 @@ def test_replicas_share_their_labels_and_the_keys_of_their_annotations():
 )
 def test_a_pod_names_its_gang(spec, group):
     assert msgspec.convert({"metadata": {}, "spec": spec}, Pod).spec.pod_group == group
+
+
+FULL = "0/2 nodes are available: 2 Insufficient cpu."
+NOMINATIONS = {
+    "after a preemption": (FULL, "b"),
+    "while its victims stop": (f"{FULL} preemption: not eligible due to a terminating pod on the nominated node.", "b"),
+    "while its volume is made": (None, ""),
+    "on a node that came later": (f"{FULL} preemption: 0/2 nodes are available: 2 No preemption victims found.", ""),
+    "a pod that never preempts": (f"{FULL} preemption: not eligible due to preemptionPolicy=Never.", ""),
+}
+
+
+@pytest.mark.parametrize(("failure", "node"), NOMINATIONS.values(), ids=NOMINATIONS.keys())
+def test_a_nominated_pod_is_not_always_preempting(failure, node):
+    conditions = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": failure}]
+    pod = pod_with(nominatedNodeName="b", conditions=conditions if failure else [])
+    assert (pod.preempting_on, bool(pod.nominated), pod.unschedulable) == (node, bool(node), "")

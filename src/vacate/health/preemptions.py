@@ -40,7 +40,7 @@ class Preemptions:
         """Those whose node has such a pod now, or is to have it, which outranks them and existed by then."""
         for victim in self._victims:
             name = node_of(victim.pod)
-            pending = (pod for pod in self._pods.by(node_of, "") if pod.status.nominated_node_name == name)
+            pending = (pod for pod in self._pods.by(node_of, "") if pod.preempting_on == name)
             for pod in (*self._pods.by(node_of, name), *pending):
                 existed = (pod.metadata.creation_timestamp or victim.at) <= victim.at + _SKEW
                 if pod.spec.priority > victim.pod.spec.priority and existed and is_replacement(pod):

@@ -9,6 +9,7 @@ import msgspec
 
 from vacate.errors import ConfigError, VacateError
 from vacate.kube import objects
+from vacate.kube.resizes import Resize, is_resizing
 
 T = TypeVar("T", bound=objects.Object)
 U = TypeVar("U", bound=objects.Object)
@@ -41,6 +42,12 @@ class Kind(Generic[T]):
             raise unreadable(self.plural, error) from None
 
 
+class _Pods(Kind[objects.Pod]):
+    def decode(self, data: bytes | msgspec.Raw) -> objects.Pod:
+        pod = super().decode(data)
+        return msgspec.json.decode(data, type=Resize).applied_to(pod) if is_resizing(pod) else pod
+
+
 def unreadable(what: str, error: Exception) -> VacateError:
     return VacateError(f"cannot read the server's reply about {what} ({error}). Is it a Kubernetes API server?")
 
@@ -52,7 +59,7 @@ def _segment(name: str) -> str:
 
 
 NODES = Kind("v1", "nodes", objects.Node)
-PODS = Kind("v1", "pods", objects.Pod)
+PODS: Kind[objects.Pod] = _Pods("v1", "pods", objects.Pod)
 NAMESPACES = Kind("v1", "namespaces", objects.Object)
 SERVICES = Kind("v1", "services", objects.Service)
 VOLUME_CLAIMS = Kind("v1", "persistentvolumeclaims", objects.VolumeClaim)

@@ -433,6 +433,7 @@ class _ContainerStatus(Slim):
 
 _STARTING = ("PodInitializing", "ContainerCreating")
 _LONGEST_WAITING = 200
+_PREEMPTED_NOTHING = re.compile("preemption: (0/|not eligible due to preemptionPolicy)")  # in the scheduler's message
 
 
 class PodStatus(Slim):
@@ -442,11 +443,13 @@ class PodStatus(Slim):
     resource_claim_statuses: tuple[PodClaim, ...] = ()
     nominated_node_name: str = ""
     start_time: datetime | None = None
+    observed_generation: int = 0
     # Worked out from the fields below.
     ready: bool = False
     ready_changed: datetime | None = None  # the Ready condition's lastTransitionTime
     unschedulable: str = ""
     preempted: bool = False
+    resizing: bool = False
     waiting: str = ""  # `reason: message` of a waiting container, preferring one that is not merely starting
     # Emptied once decoded.
     conditions: tuple[PodCondition, ...] = ()
@@ -458,11 +461,13 @@ class PodStatus(Slim):
         for condition in self.conditions:
             if condition.type == "Ready":
                 self.ready, self.ready_changed = condition.status == "True", condition.last_transition_time
-            elif condition.type == "PodScheduled" and condition.status == "False" and not self.nominated_node_name:
+            elif condition.type == "PodScheduled" and condition.status == "False":
                 # A gated pod has not been tried yet, so it may well fit.
                 self.unschedulable = "" if condition.reason == "SchedulingGated" else intern(condition.message)
             elif condition.reason == "PreemptionByScheduler":
                 self.preempted = condition.status == "True"
+            elif condition.type in ("PodResizePending", "PodResizeInProgress"):
+                self.resizing = True
         if not self.ready:
             states = (status.state for status in self.init_container_statuses + self.container_statuses)
             if waits := [state.waiting for state in states if state and state.waiting]:
@@ -505,13 +510,22 @@ class Pod(Object):
     @property
     def unschedulable(self) -> str:
         """The scheduler's reason for leaving the pod without a node, if it has given one and has nominated none."""
-        return self.status.unschedulable
+        return "" if self.status.nominated_node_name else self.status.unschedulable
+
+    @property
+    def preempting_on(self) -> str:
+        """The node on which the scheduler is making room for it by preemption.
+
+        From 1.35 a pod is also nominated while it waits for its volumes, devices or gang. Such a pod has not failed
+        to be scheduled, or still has the message of an earlier try in which nothing could be preempted.
+        """
+        failure = "" if self.spec.node_name else self.status.unschedulable
+        return self.status.nominated_node_name if failure and not _PREEMPTED_NOTHING.search(failure) else ""
 
     @property
     def nominated(self) -> str:
         """What it waits for, if the scheduler is making room for it by preemption."""
-        node = "" if self.spec.node_name else self.status.nominated_node_name
-        return node and f"nominated for node {node}, where preempted pods must stop first"
+        return self.preempting_on and f"nominated for node {self.preempting_on}, where preempted pods must stop first"
 
     @property
     def cannot_start(self) -> str:
@@ -534,6 +548,10 @@ class Pod(Object):
         """The `namespace/name` of the claims that a replacement would use too. An ephemeral one goes with its pod."""
         sources = (volume.persistent_volume_claim for volume in self.spec.volumes)
         return [f"{self.namespace}/{source.claim_name}" for source in sources if source]
+
+    def is_annotated(self, key: str, value: str | None = None) -> bool:
+        """With this value, or with any."""
+        return key in self.annotations and value in (None, self.annotations[key])
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.spec.tolerations)
