@@ -578,7 +578,8 @@ spec:
                     message: {type: string}
                     observedGeneration: {type: integer, format: int64}
                     lastTransitionTime: {type: string, format: date-time}
-                description: Valid.
+                description: Valid and Stalled.
+              observedGeneration: {type: integer, format: int64, description: The generation of the spec that this is about.}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -1081,3 +1082,4 @@ spec:
                   done: {type: integer, format: int64, description: Selected nodes that have finished it.}
                   total: {type: integer, format: int64, description: Selected nodes.}
                   failed: {type: integer, format: int64, description: Nodes that have failed.}
+              observedGeneration: {type: integer, format: int64, description: The generation of the spec that this is about.}

@@ -66,7 +66,8 @@ class PoolStatus(Part, frozen=True, kw_only=True):
     held: Annotated[int | None, Doc(description="Nodes admitted and not yet released.")] = None
     unavailable: Annotated[int | None, Doc(description="Held, cordoned and unhealthy nodes together.")] = None
     queued: Annotated[int | None, Doc(description="Maintenances waiting for a slot.")] = None
-    conditions: Annotated[tuple[StatusCondition, ...], Doc(description="Valid.")] = ()
+    conditions: Annotated[tuple[StatusCondition, ...], Doc(description="Valid and Stalled.")] = ()
+    observed_generation: Annotated[int, Doc(description="The generation of the spec that this is about.")] = 0
 
 
 class MaintenancePool(Object):

@@ -67,6 +67,7 @@ class RuleStatus(Part, frozen=True, kw_only=True):
     last_action_time: Annotated[datetime | None, Doc(description="When it did that.")] = None
     refused: Refusal | None = None
     rollout: RolloutStatus | None = None
+    observed_generation: Annotated[int, Doc(description="The generation of the spec that this is about.")] = 0
 
 
 class MaintenanceRule(Object):

@@ -64,6 +64,13 @@ def grace_period(pod: Pod, config: DrainConfig, now: datetime) -> int | None:
     return min(limits) if config.grace_period >= 0 or min(limits) < own else None
 
 
+def is_out_of_time(pod: Pod, config: DrainConfig, now: datetime) -> bool:
+    """Whether a later eviction would leave the pod less than its grace period before the deadline."""
+    asked = grace_period(pod, config, now)
+    seconds = pod.spec.termination_grace_period_seconds if asked is None else asked
+    return config.gone_by is not None and (config.gone_by - now).total_seconds() < seconds + 1
+
+
 class _Resource(msgspec.Struct):
     name: str
     group: str = ""

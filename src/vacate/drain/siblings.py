@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import assert_never
 
-from vacate.clock import monotonic
+from vacate.clock import monotonic, utcnow
 from vacate.drain import pod_decision
 from vacate.drain.context import DrainContext
+from vacate.drain.eviction import is_out_of_time
 from vacate.drain.pod_decision import PodFacts, PodStep, next_step
 from vacate.drain.replicas import Replicas
 from vacate.drain.room import Outlook, Room
@@ -159,6 +160,10 @@ class Siblings:
         outlook, waited = self._outlook, self._waited()
         if outlook and (outlook.is_promised or outlook.away):
             wait = Wait(wait.code, f"its replacement {outlook.text}", wait.fix)
+        if is_out_of_time(pod, config, utcnow()):
+            self._has_fallen_back = True
+            self._cannot_surge(pod, f"the deadline is near, and {wait.message}")
+            return wait
         if config.surge or not config.surge_by_default:
             return wait
         is_refused = bool(replicas.refusal) and all(item.uid in self.older for item in replicas.others(pod))

@@ -108,16 +108,25 @@ def is_denial(error: ApiError) -> bool:
     return any(words in str(error) for words in _DENIALS)
 
 
-def network_error(error: Exception, server: str, proxied: bool) -> VacateError:
-    """Built from the error's parts: aiohttp's own text can hold a proxy's URL, password and all."""
+def root_cause(error: Exception) -> Exception:
     inner: Exception = getattr(error, "certificate_error", None) or getattr(error, "os_error", None) or error
     while isinstance(inner.__cause__, OSError):  # the SOCKS connector wraps the real cause twice more
         inner = inner.__cause__
-    if isinstance(inner, ssl.SSLCertVerificationError):
+    return inner
+
+
+def network_error(error: Exception, server: str, proxied: bool) -> VacateError:
+    if isinstance(inner := root_cause(error), ssl.SSLCertVerificationError):
         return ConfigError(
             f"cannot trust the certificate of {server}: {inner.verify_message.rstrip('.')}. "
             "Check the kubeconfig's certificate-authority and tls-server-name"
         )
+    route = " through the proxy" if proxied else ""
+    return UnreachableError(f"cannot reach the API server at {server}{route}: {describe_failure(inner)}")
+
+
+def describe_failure(inner: Exception) -> str:
+    """Built from the error's parts: aiohttp's own text can hold a URL, password and all."""
     if isinstance(inner, ssl.SSLError):
         cause = f"TLS failed ({inner.reason})"
     elif isinstance(inner, OSError) and inner.errno:
@@ -132,5 +141,4 @@ def network_error(error: Exception, server: str, proxied: bool) -> VacateError:
         cause = f"the proxy refused ({inner})"
     else:
         cause = type(inner).__name__
-    route = " through the proxy" if proxied else ""
-    return UnreachableError(f"cannot reach the API server at {server}{route}: {cause}")
+    return cause

@@ -130,6 +130,7 @@ class RuleReport:
             last_action_time=time,
             refused=refused,
             rollout=self.rollout,
+            observed_generation=generation,
         )
 
     def export(self, reason: str) -> None:

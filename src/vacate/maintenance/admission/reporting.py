@@ -103,10 +103,10 @@ class Reporting:
             return
         problem, generation = summary.problem, pool.metadata.generation
         reason = "Invalid" if problem else "Valid"
-        conditions = with_condition(
-            pool.status.conditions, "Valid", not problem, reason, problem, generation=generation, now=utcnow()
-        )
+        conditions = pool.status.conditions
+        for kind, holds in (("Valid", not problem), ("Stalled", bool(problem))):  # kstatus reads Stalled
+            conditions = with_condition(conditions, kind, holds, reason, problem, generation=generation, now=utcnow())
         counts = {key: getattr(summary, key) for key in ("nodes", "limit", "held", "unavailable", "queued")}
-        status = PoolStatus(**counts, conditions=conditions)
+        status = PoolStatus(**counts, conditions=conditions, observed_generation=generation)
         if status != pool.status and not await write_status(cache.client, POOLS, cache.pools, pool, status):
             self.pools_changed()
