@@ -62,7 +62,7 @@ def _kept(pod: Pod, _: Facts, config: DrainConfig) -> Verdict | None:
         return Verdict("skip", "Kept", "holds none of the resources named")
     for rule in config.skip_annotated:
         key, equals, value = rule.partition("=")
-        if key in pod.annotations and (not equals or pod.annotations[key] == value):
+        if pod.is_annotated(key, value if equals else None):
             return Verdict("skip", "Kept", f"is annotated {rule}")
     if config.skip_kinds and not (pod.finished or daemon_set_of(pod)):
         stateful = pod.controller is not None and pod.controller.kind == "StatefulSet"

@@ -36,6 +36,9 @@ def next_pod(pod: Pod, controller: Workload, siblings: Sequence[Pod]) -> tuple[P
             return _from_template(pod, controller), True
         case "ReplicaSet" | "ReplicationController" if _asks_more(new := _from_template(pod, controller), pod):
             return new, True
+        case "StatefulSet" | "Job" if pod.metadata.generation > 1 and not is_partitioned(pod, controller):
+            if _asks_more(new := _from_template(pod, controller), pod):  # the pod was shrunk in place
+                return new, False
     return pod, False
 
 
