@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from vacate.report.file import Report as Report
     from vacate.roll.events import RollError as RollError
     from vacate.roll.events import RollEvent as RollEvent
+    from vacate.roll.events import RollStoppedError as RollStoppedError
 else:
     # Imported on first use, so that the command line starts with only what it needs.
     _HOMES = {
@@ -42,7 +43,7 @@ else:
         "library": "Cluster connect",
         "planning.report": "Finding NodePlan Plan PodPlan",
         "report.file": "Report",
-        "roll.events": "RollError RollEvent",
+        "roll.events": "RollError RollEvent RollStoppedError",
     }
     _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
     __all__ = sorted(_HOME_OF)

@@ -62,6 +62,13 @@ def read_yaml(path: str | Path, shape: type[T], what: str, *, first_document: bo
         raise ConfigError(f"{name} is not valid YAML{where}: check indentation and quotes") from None
 
 
+def line_of_key(path: str | Path, key: str) -> int:
+    """Of a top-level key, in a file that `read_yaml` has read."""
+    documents = yaml.compose_all(read_bytes(path, "the file"), yaml.CSafeLoader)
+    keys = (item for node in documents if isinstance(node, yaml.MappingNode) for item, _ in node.value)
+    return max((int(item.start_mark.line) + 1 for item in keys if item.value == key), default=1)
+
+
 def _check_limits(content: bytes, name: str) -> None:
     """Before anything is built: a few hundred bytes of nested aliases can stand for gigabytes."""
     size, deepest = 0, [0]

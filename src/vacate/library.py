@@ -4,11 +4,13 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from vacate.admin.pool_warnings import warn_of_pools
+from vacate.clock import utcnow
 from vacate.drain import cordoning, operations
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import Engine
@@ -124,7 +126,7 @@ class Cluster:
 
     async def roll(
         self,
-        action: Callable[[str], Awaitable[object]],
+        action: Callable[[str], Awaitable[object]] | Sequence[str],
         nodes: str | Sequence[str] = (),
         options: DrainOptions = _DEFAULTS,
         *,
@@ -132,6 +134,7 @@ class Cluster:
         selector: str = "",
         max_unavailable: int | str = 1,
         topology_key: str = "",
+        cooldown: float = 0,
         canary: int = 1,
         soak: float = 0,
         expect_reboot: bool | None = None,
@@ -139,6 +142,17 @@ class Cluster:
         expect_changes: Sequence[str] = (),
         verify: Sequence[str] | None = None,
         gate: Sequence[str] | None = None,
+        only_if: Sequence[str] | None = None,
+        before: Sequence[str] | None = None,
+        after: Sequence[str] | None = None,
+        until: datetime | str | None = None,
+        pause_after: int = 0,
+        version: str = "",
+        exclude: Sequence[str] = (),
+        fail_on: Sequence[str] = (),
+        notice: float = 0,
+        postpone_limit: float | None = None,
+        steer: bool = True,
         command_timeout: float = 0,
         ready_timeout: float = 900,
         keep_one_ready: bool = True,
@@ -153,16 +167,23 @@ class Cluster:
     ) -> "Report":
         """For each node: drain it, `await action(its name)`, wait until it is back, and uncordon it.
 
-        It raises `RollError` at the first failure, and under the emergency stop. A call with the same `name` resumes.
+        `action` may also be the words of a command. It raises `RollError` at the first failure, and `RollStoppedError`
+        where the command exits with 4. A call with the same `name` resumes.
         """
         from vacate.report.observer import Observer
+        from vacate.roll.opening import open_roll
         from vacate.roll.options import RollOptions
-        from vacate.roll.rollout import open_roll
+        from vacate.roll.stops import parse_until
 
-        if not callable(action) or not name:
+        if not (callable(action) or isinstance(action, list | tuple)) or not name:
             raise ConfigError("a roll needs an async function to call for each node, and a name by which to resume it")
+        if isinstance(until, datetime) and not until.tzinfo:
+            raise ConfigError("until needs a time zone")
+        hooks = {"verify": verify, "gate": gate, "only_if": only_if, "before": before, "after": after}
+        commands: dict[str, Any] = {key: _as_words(words) for key, words in hooks.items() if words is not None}
         settings = RollOptions(
-            action=action,
+            action=action if callable(action) else None,
+            command=() if callable(action) else tuple(action),
             name=name,
             max_unavailable=str(max_unavailable),
             topology_key=topology_key,
@@ -171,13 +192,21 @@ class Cluster:
             expect_reboot=expect_reboot,
             expect_replacement=expect_replacement,
             expect_changes=_as_words(expect_changes),
-            verify=None if verify is None else _as_words(verify),
-            gate=None if gate is None else _as_words(gate),
+            cooldown=cooldown,
+            until=parse_until(until, utcnow()) if isinstance(until, str) else until,
+            pause_after=pause_after,
+            version=version,
+            exclude=_as_words(exclude),
+            fail_on=_as_words(fail_on),
+            notice=notice,
+            postpone_limit=postpone_limit,
+            taint=steer,
             command_timeout=command_timeout,
             ready_timeout=ready_timeout,
             wait_for_recovery=wait_for_recovery,
             protect_node=protect_node,
             ignore_pools=ignore_pools,
+            **commands,
         )
         names = [nodes] if isinstance(nodes, str) else nodes
         turned_off = [key for key, is_on in {"surge": surge, "wait_for_volumes": wait_for_volumes}.items() if not is_on]
@@ -191,11 +220,19 @@ class Cluster:
         ):
             observer.add_fleet(found.fleet)
             if plan:
-                _refuse_blockers(await found.findings())
+                _refuse_blockers(await found.preview.findings())
             async with observer.watching(self._client, found.pods):
                 await found.run()
                 await observer.wait_for_replacements()
         return observer.report()
+
+    async def abandon_roll(self, name: str) -> list[str]:
+        """Give up the unfinished roll of this name. Return the nodes that stay cordoned, as its action ran there."""
+        from vacate.roll.cleanup import abandon
+
+        if not name:
+            raise ConfigError("name the roll that is to be abandoned")
+        return list((await abandon(self._client, (), "", roll_name=name)).cordoned)
 
     async def plan(
         self,

@@ -12,6 +12,7 @@ from vacate.admission.pools import CONTROL_PLANE, ROLL_POOL
 from vacate.admission.pools import Pool as Limits
 from vacate.admission.states import PoolState, Request
 from vacate.admission.waves import forecast
+from vacate.clock import utcnow
 from vacate.roll.plan import plan_roll
 from vacate.sandbox import manifests as m
 from vacate.waits import Code, Wait
@@ -82,7 +83,9 @@ def test_a_wave_keeps_the_limit_and_the_zone_and_is_filled_as_the_roll_fills_it(
         left = dict(allowed)
         for name in wave:
             choices = [other for other in todo if zone_of[other] == zone] or todo
-            assert name == min(choices, key=lambda n: rank(Request(n, n, "schedulable", ()), todo[n], allowed, left))
+            assert name == min(
+                choices, key=lambda n: rank(Request(n, n, "schedulable", ()), todo[n], allowed, left, utcnow())
+            )
             zone = zone_of[name]
             spend(left, todo.pop(name))
     assert not todo

@@ -9,8 +9,8 @@ from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.kubeconfig import ConnectOptions
+from vacate.roll.opening import open_roll
 from vacate.roll.options import RollOptions
-from vacate.roll.rollout import open_roll
 from vacate.sandbox.stage import until
 
 SELECTOR = "pool=old"

@@ -4,6 +4,7 @@ import pytest
 from vacate.admission.order import Evictions, rank, spend
 from vacate.admission.states import Request
 from vacate.api.keys import ROLL
+from vacate.clock import utcnow
 from vacate.errors import ConfigError
 from vacate.kube.objects import CORDON_TAINT, Node, NodeMeta, NodeSpec, Taint
 from vacate.roll.options import RollOptions
@@ -35,7 +36,10 @@ def test_which_node_is_easiest(evictions, draining, expected):
     left = dict(allowed)
     for other in draining:
         spend(left, other)
-    assert min(evictions, key=lambda n: rank(Request(n, n, "schedulable", ()), evictions[n], allowed, left)) == expected
+    assert (
+        min(evictions, key=lambda n: rank(Request(n, n, "schedulable", ()), evictions[n], allowed, left, utcnow()))
+        == expected
+    )
 
 
 @pytest.mark.parametrize(

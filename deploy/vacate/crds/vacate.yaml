@@ -302,6 +302,24 @@ spec:
                 items: {type: string}
                 description: Up to 20 pods that run on the drained node, other than DaemonSet and static pods.
               podsEvicted: {type: integer, format: int64, description: How many pods its drains have removed.}
+              lostWork:
+                type: array
+                items:
+                  description: The running time of pods that were evicted, and start again from nothing.
+                  type: object
+                  required: [object, outcome]
+                  properties:
+                    object: {type: string, description: 'Their Job, gang or other owner, as KIND/NAMESPACE/NAME.'}
+                    outcome:
+                      type: string
+                      enum: [Evicted, Failed, Restarted]
+                      description: 'Evicted: its owner decides what follows.'
+                    pods: {type: integer, format: int64, description: A gang's pod counts for the whole gang.}
+                    podSeconds: {type: integer, format: int64, description: 'How long they had run, added up.'}
+                    deviceSeconds: {type: integer, format: int64, description: 'That, times each pod''s GPUs and other devices.'}
+                    newest: {type: string, format: date-time, description: When the newest of them had been created.}
+                description: What that has cost, the worst first.
+              noticedAt: {type: string, format: date-time, description: When the node's pods were given notice.}
               daemonSets:
                 type: array
                 items: {type: string}
@@ -542,6 +560,10 @@ spec:
                     until: {type: string, format: date-time, description: When it ends.}
                 maxItems: 256
                 description: No work starts within any of these.
+              notice: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$', description: From
+                  telling a node's pods to cordoning it.}
+              postponeLimit: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
+                description: 'How long pods may postpone a node, from when it came due. Default: no limit.'}
               repairs:
                 description: What Maintenances of the class Repair may do that Planned ones may not.
                 type: object

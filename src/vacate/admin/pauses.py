@@ -77,7 +77,7 @@ async def pause_pool(client: Client, pool: MaintenancePool, pause: Pause) -> Non
 async def resume_pool(client: Client, pool: MaintenancePool, by: str) -> Resumed:
     if pool.name == ALL_PAUSED and MADE_BY_PAUSE in pool.labels:
         return await resume_all(client, by)
-    return await _lift(client, pool, _lifted_by(pool_pauses(pool), by))
+    return await _lift(client, pool, lifted_by(pool_pauses(pool), by))
 
 
 async def _lift(client: Client, pool: MaintenancePool, lifted: list[Pause]) -> Resumed:
@@ -109,7 +109,7 @@ async def resume_all(client: Client, by: str) -> Resumed:
     lifted: list[Pause] = []
     while pool := await client.find(POOLS, ALL_PAUSED):
         _require_ours(pool)
-        lifted = lifted or _lifted_by(pool_pauses(pool), by)
+        lifted = lifted or lifted_by(pool_pauses(pool), by)
         if any(pause not in lifted for pause in pool_pauses(pool)):
             return await _lift(client, pool, lifted)
         if await client.delete(POOLS, ALL_PAUSED, uid=pool.uid, version=pool.metadata.resource_version):
@@ -123,7 +123,7 @@ async def resume_maintenance(client: Client, item: Maintenance, by: str) -> Resu
     return Resumed([pause for pause in before if pause not in after], after)
 
 
-def _lifted_by(pauses: list[Pause], by: str) -> list[Pause]:
+def lifted_by(pauses: list[Pause], by: str) -> list[Pause]:
     return [pause for pause in pauses if pause.by == by] or pauses
 
 

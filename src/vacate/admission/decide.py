@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec.structs import replace
 
-from vacate.admission.order import unblocked_first
+from vacate.admission.order import best_first
 from vacate.admission.pools import CONTROL_PLANE, ROLL_POOL, Pool, closed_until
 from vacate.admission.quorum import quorum_wait
 from vacate.admission.states import PoolState, Request
@@ -31,6 +31,7 @@ def admit(
     pdbs_allow: Callable[[Request], bool] = lambda request: True,
     has_blocker: Callable[[Request], bool] = lambda request: False,
     busy: Set[str] = frozenset(),
+    repairs_wait_in: Set[str] = frozenset(),
     stop: Wait | None = None,
 ) -> AdmissionDecision:
     """Admit at most one of `requests`, which are in queue order: none to a `busy` pool, and none under a `stop`."""
@@ -47,6 +48,9 @@ def admit(
     for request in requests:
         if request.blocked:
             waits[request.uid] = request.blocked
+            continue
+        if repairs_wait_in and request.cost.postponed and not repairs_wait_in.isdisjoint(request.pools):
+            waits[request.uid] = request.cost.postponed
             continue
         if request.has_deadline:
             return AdmissionDecision(request, None, waits, {})
@@ -73,7 +77,7 @@ def admit(
         fitting = _finish_zone(state, fitting, waits)
 
     gates_due: dict[str, Request] = {}
-    ordered, passed_over = unblocked_first(fitting, has_blocker, pdbs_allow)
+    ordered, passed_over = best_first(fitting, has_blocker, pdbs_allow, now)
     for request in ordered:
         own = (pools[name] for name in request.pools)
         gated = [state for state in own if state.pool.gate and _applies(state, request, "Gate")]

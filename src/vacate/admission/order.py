@@ -1,16 +1,18 @@
 """Which of the nodes that could go is the best to take."""
 
+import heapq
 from collections.abc import Callable, Mapping
-from itertools import islice
+from datetime import datetime
+from itertools import takewhile
 
 import msgspec
 
-from vacate.admission.states import Request
+from vacate.admission.states import NO_COST, Request
 
 MOST_PASSES = 3  # how often the first in line yields to a node whose PDBs allow its disruptions
 LOOK_AHEAD = 50
 
-Rank = tuple[int, bool, bool, int, int, int, str]
+Rank = tuple[int, bool, bool, bool, float, int, int, int, str]
 
 
 class Evictions(msgspec.Struct, frozen=True):
@@ -18,9 +20,20 @@ class Evictions(msgspec.Struct, frozen=True):
 
     pods: int = 0
     needs: Mapping[str, int] = {}  # disruptions, by PDB
+    has_blocker: bool = False
 
 
-def rank(request: Request, evictions: Evictions, allowed: Mapping[str, int], left: Mapping[str, int]) -> Rank:
+def cost_rank(request: Request, now: datetime) -> tuple[bool, float]:
+    """Whether it has a pod to await, and its lost work. A node that is out of service anyway is best finished."""
+    if (cost := request.cost) is NO_COST or request.state == "held":
+        return False, 0
+    is_in_service = request.state in ("schedulable", "cordonedEarly")
+    return bool(cost.postponed or cost.waits_for_pods), cost.running.seconds(now) if is_in_service else 0
+
+
+def rank(
+    request: Request, evictions: Evictions, allowed: Mapping[str, int], left: Mapping[str, int], now: datetime
+) -> Rank:
     """A node's place in a roll, whose nodes have no age. The lowest goes first.
 
     `allowed` has each PDB's disruptions, and `left` those that the drains under way leave. Among equals the emptiest
@@ -32,7 +45,9 @@ def rank(request: Request, evictions: Evictions, allowed: Mapping[str, int], lef
         if (short := count - left.get(pdb, 0)) > 0:
             lacking += short
     is_new, is_available = request.state != "held", request.state == "schedulable"
-    return -request.priority, is_new, is_available, closed, lacking, evictions.pods, request.node
+    awaits, lost = cost_rank(request, now)
+    is_slow = awaits or evictions.has_blocker
+    return -request.priority, is_new, is_slow, is_available, lost, closed, lacking, evictions.pods, request.node
 
 
 def spend(left: dict[str, int], evictions: Evictions) -> None:
@@ -40,17 +55,22 @@ def spend(left: dict[str, int], evictions: Evictions) -> None:
         left[pdb] = max(0, left.get(pdb, 0) - count)
 
 
-def unblocked_first(
-    fitting: list[Request], has_blocker: Callable[[Request], bool], pdbs_allow: Callable[[Request], bool]
+def best_first(
+    fitting: list[Request],
+    has_blocker: Callable[[Request], bool],
+    pdbs_allow: Callable[[Request], bool],
+    now: datetime,
 ) -> tuple[list[Request], Request | None]:
     """Put the best of the highest priority first. Also return the one that yields because of its PDBs, if any."""
     if len(fitting) < 2:
         return fitting, None
-    peers = (request for request in islice(fitting, LOOK_AHEAD) if request.priority == fitting[0].priority)
-    unblocked = (request for request in peers if not has_blocker(request))
-    best = first = next(unblocked, fitting[0])
+    peers = takewhile(lambda request: request.priority == fitting[0].priority, fitting)
+    cheapest = heapq.nsmallest(LOOK_AHEAD, peers, key=lambda request: cost_rank(request, now))
+    unblocked = (request for request in cheapest if not has_blocker(request))
+    best = first = next(unblocked, cheapest[0])
     if first.passed_over < MOST_PASSES and not pdbs_allow(first):
-        best = next(filter(pdbs_allow, unblocked), first)
+        as_cheap = takewhile(lambda request: cost_rank(request, now) == cost_rank(first, now), unblocked)
+        best = next(filter(pdbs_allow, as_cheap), first)
     if best is not fitting[0]:
         fitting = [best, *(request for request in fitting if request is not best)]
     return fitting, None if best is first else first

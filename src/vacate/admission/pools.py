@@ -36,6 +36,8 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True):
     gate: str | None = None
     windows: tuple[Window, ...] = ()
     freezes: tuple[Freeze, ...] = ()  # in order of their start
+    notice: float = 0
+    postpone_limit: float | None = None
     bypass: tuple[str, ...] = ()  # by Repairs
     reserve: int = 0  # for Repairs
     problem: str = ""  # why it admits nothing
@@ -100,6 +102,8 @@ def read_pool(resource: MaintenancePool, actions: Container[str] | None = None) 
             gate=spec.gate,
             windows=spec.windows,
             freezes=tuple(sorted(spec.freezes, key=lambda freeze: freeze.start)),
+            notice=parse_duration(spec.notice or "0"),
+            postpone_limit=None if spec.postpone_limit is None else parse_duration(spec.postpone_limit),
             bypass=repairs.bypass,
             reserve=repairs.reserve,
         )

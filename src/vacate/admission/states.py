@@ -9,10 +9,22 @@ import msgspec
 from vacate.admission.halts import Update
 from vacate.admission.pools import Pool
 from vacate.api.maintenance import Maintenance, was_not_ready
+from vacate.tenants.index import Running
 from vacate.waits import Wait
 
 # `cordonedEarly`: only by queued Maintenances. `unavailable`: Ready, but cordoned by others or being removed.
 NodeState = Literal["held", "schedulable", "cordonedEarly", "unavailable", "notReady"]
+
+
+class Cost(msgspec.Struct, frozen=True, gc=False):
+    """What taking a node now would mean for its tenants."""
+
+    postponed: Wait | None = None  # a pod would keep it waiting under the cordon
+    waits_for_pods: bool = False  # so would `waitFor` or `waitForJobs`
+    running: Running = Running()  # the pods that would lose their work
+
+
+NO_COST = Cost()
 
 
 class Request(msgspec.Struct, frozen=True, gc=False):
@@ -31,6 +43,7 @@ class Request(msgspec.Struct, frozen=True, gc=False):
     update: Hashable = None  # all its steps together, if they need a canary
     canary: int = 0
     blocked: Wait | None = None  # why it may not start, whatever its pools allow
+    cost: Cost = NO_COST
 
 
 class Held(NamedTuple):

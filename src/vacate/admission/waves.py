@@ -33,13 +33,14 @@ def forecast(
     serial: Collection[str] = (),
     *,
     canaries: int = 0,
+    now: datetime = _ANY_TIME,
 ) -> Forecast:
     """Only one of the `serial` nodes is in a wave, and `canaries` workers finish before the others start.
 
     Pauses, gates and times delay a wave, and do not change it. A node that someone else has cordoned stays so.
     Any other is taken to be available after its turn.
     """
-    queues, states = _Queues(requests, evictions, allowed, serial), _Pools(pools)
+    queues, states = _Queues(requests, evictions, allowed, serial, now), _Pools(pools)
     waves, obstacle = Waves(), None
     members = {request.node for request in requests if CONTROL_PLANE.name in request.pools}
     while True:
@@ -48,7 +49,7 @@ def forecast(
             heads = [head for head in heads if not (members and follows_control_plane(head))]
             if 0 < canaries <= sum(map(_may_be_canary, wave)):
                 heads = [head for head in heads if head.state == "held" or not _may_be_canary(head)]
-            decision = admit(heads, states.states, _ANY_TIME)
+            decision = admit(heads, states.states, now)
             if wave and not decision.admitted:
                 break
             obstacle = obstacle or (None if decision.admitted else decision.waits[heads[0].uid])
@@ -79,9 +80,10 @@ class _Queues:
         evictions: Mapping[str, Evictions],
         allowed: Mapping[str, int],
         serial: Collection[str],
+        now: datetime,
     ) -> None:
-        self._evictions, self._allowed = evictions, allowed
-        self._idle = {request.node: rank(request, evictions[request.node], allowed, allowed) for request in requests}
+        self._evictions, self._allowed, self._now = evictions, allowed, now
+        self._idle = {item.node: rank(item, evictions[item.node], allowed, allowed, now) for item in requests}
         self._kinds: defaultdict[tuple[tuple[str, ...], bool, Hashable], deque[Request]] = defaultdict(deque)
         for request in sorted(requests, key=lambda request: self._idle[request.node]):
             kind = request.pools, request.node in serial, (request.state, request.updates, request.priority)
@@ -122,7 +124,7 @@ class _Queues:
             request = queue.popleft()
             if idle:
                 seen.append(request)
-                now = rank(request, self._evictions[request.node], self._allowed, left)
+                now = rank(request, self._evictions[request.node], self._allowed, left, self._now)
                 best = best if best and best[0] < now else (now, request)
         queue.extendleft(reversed(seen))
         return best

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 
 from vacate.api.keys import HISTORY, REQUESTED_BY, RULE
-from vacate.api.maintenance import Maintenance, MaintenanceStatus
+from vacate.api.maintenance import LostWork, Maintenance, MaintenanceStatus
 from vacate.kube.kinds import Kind
 from vacate.kube.objects import Meta, Object
 
@@ -41,6 +41,7 @@ class HistoryRecord(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     started_at: _Time | None = None
     finished_at: _Time  # when it succeeded or failed, or else was deleted
     pods_evicted: int | None = None  # None where the status has no count
+    lost_work: tuple[LostWork, ...] = ()
     steps: tuple[StepRecord, ...] = ()
     failure_reason: str = ""
     failure: str = ""
@@ -81,6 +82,7 @@ def record_of(item: Maintenance, now: datetime) -> HistoryRecord:
         started_at=status.started_at or status.admitted_at,
         finished_at=(ended and status.finished_at) or item.metadata.deletion_timestamp or now.replace(microsecond=0),
         pods_evicted=status.pods_evicted if status.started_at else None,
+        lost_work=status.lost_work or (),
         steps=tuple(
             StepRecord(
                 action=step.action,

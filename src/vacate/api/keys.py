@@ -12,9 +12,10 @@ HELD_BY = "vacate.dev/held-by"  # annotation: who holds its cordon
 ROLL = "vacate.dev/roll"  # annotation: a roll's progress; also the key of the roll's taint
 WORKING = "vacate.dev/working"  # annotation: whose command or step runs on it
 ROLL_RUN = "vacate.dev/roll-run"  # annotation, on one node of a roll: the lock of the process that runs it
+ROLL_PAUSED = "vacate.dev/roll-paused"  # annotation, on a few nodes of a roll: who has paused it, as JSON
 REBOOT_REQUIRED = "vacate.dev/reboot-required"  # label, from the sentinel
 TODO_PREFIX = "todo.vacate.dev/"  # taint, with a rule's name: that rule has yet to take the node
-PROGRESS_PREFIX = "rollout.vacate.dev/"  # annotation, with a rule's name: the node's last result
+PROGRESS_PREFIX = "rollout.vacate.dev/"  # annotation, with a rule's or roll's name: the node's last result
 ANSWERED_PREFIX = "answered.vacate.dev/"  # annotation, with a rule's name: the signals that it has acted on
 REMOTE_ANSWERED_PREFIX = "answered.remote.vacate.dev/"  # the same, for a rule in another cluster
 REPAIRED_PREFIX = "repaired.vacate.dev/"  # annotation, with a rule's name: its latest repairs, as UNIX_TIME:UID words
@@ -23,6 +24,7 @@ REMOTE_REPAIRED_PREFIX = "repaired.remote.vacate.dev/"  # the same, for a rule i
 # On a Pod.
 SURGED = "vacate.dev/surged"  # label, by which a surged pod is found again
 SURGE_RECORD = "vacate.dev/surge"  # annotation: how to undo the surge
+NOT_BEFORE = "vacate.dev/not-before"  # annotation, from its owner: Planned work leaves its node until then
 STEP_POD = "vacate.dev/action"  # label on the pods of the controller's own Jobs
 
 # On a Maintenance.

@@ -189,6 +189,10 @@ class Work(Part, frozen=True, kw_only=True):
         bool, Doc(description="With Remove: succeed only once a new node is available in its pools.")
     ] = True
 
+    @property
+    def drains(self) -> bool:
+        return self.drain.enabled and (not self.steps or any(step.needs_drain for step in self.steps))
+
 
 class MaintenanceSpec(Work, frozen=True, kw_only=True):
     """What is asked for."""
@@ -247,6 +251,19 @@ class WorkloadsBefore(Part, frozen=True, kw_only=True):
     unready: Annotated[str, Doc(description="One for each pod that was not Ready.")] = ""
 
 
+class LostWork(Part, frozen=True, kw_only=True):
+    """The running time of pods that were evicted, and start again from nothing."""
+
+    object: Annotated[str, Doc(description="Their Job, gang or other owner, as KIND/NAMESPACE/NAME.")]
+    outcome: Annotated[
+        Literal["Failed", "Restarted", "Evicted"], Doc(description="Evicted: its owner decides what follows.")
+    ]
+    pods: Annotated[int, Doc(description="A gang's pod counts for the whole gang.")] = 0
+    pod_seconds: Annotated[int, Doc(description="How long they had run, added up.")] = 0
+    device_seconds: Annotated[int, Doc(description="That, times each pod's GPUs and other devices.")] = 0
+    newest: Annotated[datetime | None, Doc(description="When the newest of them had been created.")] = None
+
+
 class Machine(Part, frozen=True, kw_only=True):
     """The machine that was admitted. Steps get these values even after its Node has gone."""
 
@@ -285,6 +302,8 @@ class MaintenanceStatus(Part, frozen=True, kw_only=True):
         Doc(description="Up to 20 pods that run on the drained node, other than DaemonSet and static pods."),
     ] = ()
     pods_evicted: Annotated[int, Doc(description="How many pods its drains have removed.")] = 0
+    lost_work: Annotated[tuple[LostWork, ...] | None, Doc(description="What that has cost, the worst first.")] = None
+    noticed_at: Annotated[datetime | None, Doc(description="When the node's pods were given notice.")] = None
     daemon_sets: Annotated[
         tuple[str, ...], Doc(description="The DaemonSets whose pod on the node was Ready before the first step.")
     ] = ()

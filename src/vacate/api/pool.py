@@ -55,6 +55,10 @@ class PoolSpec(Part, frozen=True, kw_only=True):
     gate: Annotated[Name | None, Doc(description="An action that must pass before each start.")] = None
     windows: Annotated[tuple[Window, ...], Doc(description="Work starts only within one of these.")] = ()
     freezes: Annotated[tuple[Freeze, ...], Doc(description="No work starts within any of these.", max_length=256)] = ()
+    notice: Annotated[Duration | None, Doc(description="From telling a node's pods to cordoning it.")] = None
+    postpone_limit: Annotated[
+        Duration | None, Doc(description="How long pods may postpone a node, from when it came due. Default: no limit.")
+    ] = None
     repairs: Repairs | None = None
 
 

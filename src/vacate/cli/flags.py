@@ -15,7 +15,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Decorator = Callable[[F], F]
 
 
-class _Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     def __init__(self, name: str, parse: Callable[[str], Any], choices: tuple[str, ...] = ()) -> None:
         self.name, self._parse, self._choices = name, parse, choices
 
@@ -64,11 +64,11 @@ def _dry_run(text: str) -> str:
         raise ConfigError(f"{text!r} is not one of none, client and server") from None
 
 
-BOOLEAN = _Parsed("boolean", _boolean)
-INTEGER = _Parsed("n", _integer)
-DURATION = _Parsed("duration", _duration)
-DURATION_OR_SECONDS = _Parsed("duration", lambda text: _duration(f"{text}s" if text.isdecimal() else text))
-DRY_RUN = _Parsed("client|server", _dry_run, ("none", "client", "server"))
+BOOLEAN = Parsed("boolean", _boolean)
+INTEGER = Parsed("n", _integer)
+DURATION = Parsed("duration", _duration)
+DURATION_OR_SECONDS = Parsed("duration", lambda text: _duration(f"{text}s" if text.isdecimal() else text))
+DRY_RUN = Parsed("client|server", _dry_run, ("none", "client", "server"))
 
 
 class Flag(click.Option):

@@ -32,9 +32,10 @@ namespace_flag = flag(
 )
 
 
-def run_installed(flags: dict[str, Any], work: Callable[[Client], Awaitable[int]]) -> int:
+def run_installed(flags: dict[str, Any], work: Callable[[Client], Awaitable[int]], *, needs_crds: bool = True) -> int:
     async def checked(client: Client) -> int:
-        await require_installed(client)
+        if needs_crds:
+            await require_installed(client)
         return await work(client)
 
     return run_connected(connect_options(flags), checked)

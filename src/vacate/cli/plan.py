@@ -17,6 +17,7 @@ from vacate.cli.targets import node_names, target_flags
 from vacate.errors import ConfigError
 from vacate.planning.planner import plan_nodes
 from vacate.planning.report import CODES, Finding, Plan
+from vacate.tenants.work import describe_losses, is_gang
 from vacate.text import counted, name_some, printable
 
 BLOCKED = 3
@@ -58,6 +59,14 @@ def plan(nodes: tuple[str, ...], selector: str, all_nodes: bool, output: str | N
         write(_node_table(result) if all_nodes else _pod_table(result))
         print_findings(result.findings)
         write("")
+        # Planned one by one, a gang's nodes each lose the whole gang.
+        losses = {
+            item.object if is_gang(item) else (node.name, item.object): item
+            for node in result.nodes
+            for item in node.lost_work
+        }
+        if losses:
+            write(f"Lost work, if drained now: {describe_losses(losses.values())}")
         if options.dry_run != "server":
             write("Admission policies and webhooks were not asked. Use --dry-run=server to ask them.")
         write(_summary(result, all_nodes) + (f"; --fail-on matches {', '.join(sorted(failing))}" if failing else ""))

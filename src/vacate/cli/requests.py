@@ -1,5 +1,6 @@
 """`vacate request`, `release`, `retry`, `pause` and `resume`."""
 
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 import click
 import msgspec
 
-from vacate.admin import pauses, requests
+from vacate.admin import pauses, requests, roll_pauses
 from vacate.admission.pools import CONTROL_PLANE, DEFAULT
 from vacate.api.common import Version
 from vacate.api.leader import find_leader
@@ -36,6 +37,7 @@ _chosen = combine(
     click.argument("names", metavar="[NAME]...", nargs=-1),
     flag("-l", "--selector", metavar="SELECTOR", default=None, help="Select by the node's labels, or their own."),
 )
+_ROLL = "roll/"
 _LONGEST_REASON = 1024
 _timeout = flag("--timeout", type=DURATION, default=0, help="How long to wait; by default without limit.")
 _drain_flag, _drain_switch = partial(flag, group="Drain"), partial(switch, group="Drain")
@@ -202,7 +204,7 @@ def _finder(flags: dict[str, Any], *, failed: bool) -> Callable[[Client], Awaita
 
 
 _pausable = combine(
-    click.argument("names", metavar="[POOL | maintenance/NAME]...", nargs=-1),
+    click.argument("names", metavar="[POOL | maintenance/NAME | roll/NAME]...", nargs=-1),
     switch("--all", "everything", help="Every node, whatever its pools."),
     connection_flags,
     ignored_namespace,
@@ -214,12 +216,12 @@ _pausable = combine(
 @flag("--reason", help="Why. `vacate status` shows it.")
 @_pausable
 def pause(now: bool, reason: str, **flags: Any) -> int:
-    """Stop pools from admitting nodes, or suspend a Maintenance.
+    """Stop pools from admitting nodes, suspend a Maintenance, or stop a roll softly.
 
-    In a paused pool, work in progress continues. A suspended Maintenance abandons its drain and starts no step.
-    A step that is running always finishes.
+    In a paused pool, work in progress continues. A suspended Maintenance or a paused roll abandons its drains, and
+    starts no step or command. One that is running always finishes.
     """
-    pool_names, names = _pause_targets(flags, "paused")
+    pool_names, names, roll_names = _pause_targets(flags, "paused")
     if now and not flags["everything"]:
         raise click.UsageError("--now needs --all. To stop one Maintenance now, pause maintenance/NAME")
     if len(reason) > _LONGEST_REASON:
@@ -227,6 +229,7 @@ def pause(now: bool, reason: str, **flags: Any) -> int:
 
     async def work(client: Client) -> int:
         items, pools = await requests.find_all(client, names), await pauses.find_pools(client, pool_names)
+        rolls = await roll_pauses.find_rolls(client, roll_names)
         made = pauses.Pause(await _who(client), printable(reason), now)
         if flags["everything"]:
             await pauses.pause_all(client, made)
@@ -237,9 +240,12 @@ def pause(now: bool, reason: str, **flags: Any) -> int:
         for item in items:
             await suspend(client, item, made.by, made.reason)
             say(f"maintenance/{item.name} paused")
+        for name, nodes in rolls.items():
+            await roll_pauses.pause_roll(client, nodes, made)
+            say(f"roll/{name} paused; a command that is running will finish")
         return 0
 
-    return run_installed(flags, work)
+    return run_installed(flags, work, needs_crds=bool(pool_names or names or flags["everything"]))
 
 
 @click.command(cls=Command)
@@ -250,28 +256,34 @@ def resume(**flags: Any) -> int:
     It lifts your own pause and leaves other people's. If you have none, it lifts theirs and names them.
     --all undoes only `pause --all`: a pool that was paused by name stays paused.
     """
-    pool_names, names = _pause_targets(flags, "resumed")
+    pool_names, names, roll_names = _pause_targets(flags, "resumed")
 
     async def work(client: Client) -> int:
         items, pools = await requests.find_all(client, names), await pauses.find_pools(client, pool_names)
-        by = await _who(client)
+        rolls, by = await roll_pauses.find_rolls(client, roll_names), await _who(client)
         if flags["everything"]:
             _say_resumed("admission", await pauses.resume_all(client, by), by)
         for pool in pools:
             _say_resumed(f"pool/{pool.name}", await pauses.resume_pool(client, pool, by), by)
         for item in items:
             _say_resumed(f"maintenance/{item.name}", await pauses.resume_maintenance(client, item, by), by)
+        for name, nodes in rolls.items():
+            _say_resumed(f"roll/{name}", resumed := await roll_pauses.resume_roll(client, nodes, by), by)
+            if not resumed.remaining:
+                say("If it has stopped, run its command again to go on.", sys.stderr)
         return 0
 
-    return run_installed(flags, work)
+    return run_installed(flags, work, needs_crds=bool(pool_names or names or flags["everything"]))
 
 
-def _pause_targets(flags: dict[str, Any], done: str) -> tuple[list[str], list[str]]:
-    """The names of pools, and of Maintenances."""
-    targets = list(dict.fromkeys(_target(word, "pool") for word in flags["names"]))
-    if bool(targets) == flags["everything"]:
+def _pause_targets(flags: dict[str, Any], done: str) -> tuple[list[str], list[str], list[str]]:
+    """The names of pools, of Maintenances, and of rolls."""
+    words = dict.fromkeys(flags["names"])
+    rolls = [word.removeprefix(_ROLL) for word in words if word.startswith(_ROLL)]
+    targets = list(dict.fromkeys(_target(word, "pool") for word in words if not word.startswith(_ROLL)))
+    if bool(words) == flags["everything"]:
         raise click.UsageError(f"name what is to be {done} or pass --all, but not both")
-    return [name for kind, name in targets if kind == "pool"], [name for kind, name in targets if kind != "pool"]
+    return [name for kind, name in targets if kind == "pool"], [name for kind, name in targets if kind != "pool"], rolls
 
 
 async def _who(client: Client) -> str:

@@ -7,17 +7,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
+from click.core import ParameterSource
 from msgspec.structs import replace
 
 from vacate.cli.connection import connect_options, connection_flags, ignored_namespace, run
 from vacate.cli.drain_flags import drain_flags, drain_options
-from vacate.cli.flags import DURATION, INTEGER, Command, flag, is_given, switch
+from vacate.cli.flags import DURATION, INTEGER, Command, Parsed, flag, is_given, switch
 from vacate.cli.lines import PlainLines, failure_as_json, json_line
 from vacate.cli.output import on_terminal, say, say_error, say_warning
 from vacate.cli.plan import BLOCKED, print_findings
 from vacate.cli.report import print_summary, report_flag, reported, wait_for_replacements
+from vacate.cli.roll_file import read_roll_file, split_words
 from vacate.cli.roll_progress import RollProgress
 from vacate.cli.targets import node_names, target_flags, uncordon_command
+from vacate.clock import utcnow
 from vacate.drain.config import DrainConfig
 from vacate.drain.events import Event, Reporter, error_code
 from vacate.errors import ConfigError, VacateError
@@ -26,16 +29,23 @@ from vacate.kube.kubeconfig import ConnectOptions, load_endpoint
 from vacate.nodes.record import is_held_by
 from vacate.report.observer import Observer
 from vacate.roll.cleanup import abandon
-from vacate.roll.command import command_for
-from vacate.roll.events import EmergencyStopError, RollEvent
-from vacate.roll.options import RollOptions
-from vacate.roll.rollout import Roll, open_roll
+from vacate.roll.command import Command as RollCommand
+from vacate.roll.events import RollEvent, RollStoppedError
+from vacate.roll.opening import open_roll
+from vacate.roll.options import HOOKS, RollOptions
+from vacate.roll.rollout import Roll
+from vacate.roll.stops import parse_until
 from vacate.text import counted, name_some, printable
 
 ON_BY_DEFAULT = ("ignore_daemonsets", "retry_denied", "surge", "wait_for_volumes")
 STOPPED = 4  # the exit status of a roll that stopped cleanly, with nodes left
 _ROLL = "Roll"
+_NIGHT = "Unattended"
 _NAMED, _WAVES = 20, 10  # nodes and waves in the prompt
+
+
+def _listed(_context: click.Context, _flag: click.Parameter, values: Sequence[str]) -> tuple[str, ...]:
+    return tuple(filter(None, (word.strip() for value in values for word in value.split(","))))
 
 
 @click.command(cls=Command, after_dashes=True)
@@ -63,6 +73,39 @@ _NAMED, _WAVES = 20, 10  # nodes and waves in the prompt
 )
 @flag("--verify", group=_ROLL, metavar="COMMAND", help="A node is back only once this command exits with 0.")
 @flag("--gate", group=_ROLL, metavar="COMMAND", help="Must exit with 0 before each node starts, and after the last.")
+@flag("--notice", group=_ROLL, type=DURATION, default=0, help="From telling a node's pods to cordoning it.")
+@flag("--postpone-limit", group=_ROLL, type=DURATION, help="How long pods may postpone a node; by default no limit.")
+@flag(
+    "--until",
+    group=_NIGHT,
+    type=Parsed("time", lambda text: parse_until(text, utcnow())),
+    help="Start no node that would end later: 05:30, 6h or an RFC 3339 time.",
+)
+@flag("--version", group=_NIGHT, metavar="V", help="Skip the nodes that have had this version. Fills {version}.")
+@flag("--only-if", group=_NIGHT, metavar="COMMAND", help="Before the cordon: 0 takes the node, 1 skips it.")
+@flag("--before", group=_NIGHT, metavar="COMMAND", help="Run this before each cordon.")
+@flag("--after", group=_NIGHT, metavar="COMMAND", help="Run this after each uncordon.")
+@flag(
+    "--exclude", group=_NIGHT, multiple=True, metavar="NODE", callback=_listed, help="Leave this node out. Repeatable."
+)
+@flag(
+    "--fail-on",
+    group=_NIGHT,
+    multiple=True,
+    metavar="outage,lost-work",
+    callback=_listed,
+    help="Do not start if the plan foresees this, and stop if it happens.",
+)
+@flag(
+    "-f",
+    "--filename",
+    group=_NIGHT,
+    metavar="FILE",
+    is_eager=True,
+    expose_value=False,
+    callback=read_roll_file,
+    help="Read flags and the command from this YAML file. Flags win.",
+)
 @flag("--pause-after", group=_ROLL, type=INTEGER, default=0, metavar="N", help="Stop after this many nodes.")
 @flag("--name", group=_ROLL, help="Identify the roll by this, so that it can be resumed with another command.")
 @switch(
@@ -114,16 +157,20 @@ def roll(
       vacate roll -l pool=old --max-unavailable 20% -- ./patch.sh {node}
       vacate roll -l pool=old --abandon
     """
+    source = click.get_current_context().get_parameter_source
+    if nodes and selector and source("nodes") is not source("selector"):  # the one that is not from the file wins
+        nodes, selector = (nodes, "") if source("nodes") is ParameterSource.COMMANDLINE else ((), selector)
     names, drain, connection = node_names(nodes), drain_options(flags), connect_options(flags)
-    if report_path and (give_up or drain.dry_run != "none"):
-        raise ConfigError(f"{'--abandon' if give_up else 'a dry run'} has nothing to report: leave out --report")
+    if give_up and source("report_path") is ParameterSource.COMMANDLINE:
+        raise ConfigError("--abandon has nothing to report: leave out --report")
     if give_up:
         return run(_abandon(connection, names, selector, flags["name"], drain, bool(output)))
     drain = replace(drain, keep_one_ready=flags.pop("keep_one_ready"))
     how = {"plan": not flags.pop("no_plan"), "ask": not (flags.pop("yes") or output), "as_json": bool(output)}
     command = tuple(click.get_current_context().meta.get("after_dashes", ()))
-    flags |= {name: _words(name, flags[name]) for name in ("verify", "gate")}
-    flags |= {name: None for name in ("verify", "gate", "expect_reboot", "expect_replacement") if not is_given(name)}
+    flags |= {name: split_words(name, flags[name]) for name in HOOKS}
+    flags["exclude"] = tuple(node_names(flags["exclude"]))
+    flags |= {name: None for name in (*HOOKS, "expect_reboot", "expect_replacement") if not is_given(name)}
     options = RollOptions(command=command, taint=not flags.pop("no_steer"), **flags)
     drain = options.drain_config(drain, [name for name in ON_BY_DEFAULT if is_given(name) and not getattr(drain, name)])
     with failure_as_json(bool(output)):
@@ -154,14 +201,14 @@ async def roll_nodes(
             open_roll(client, names, selector, options, drain, on_event, progress.on_progress) as found,
         ):
             observer.add_fleet(found.fleet)
-            if not found.fleet.states:
+            if not (found.fleet.states or found.fleet.omitted):
                 say_warning(f"no node matches {selector}")
                 observer.end("completed")
                 return 0
             if plan and not await _plan_passes(found, as_json):
                 observer.end("failed", "the plan found a blocker, so nothing was changed")
                 return BLOCKED
-            if obstacle := found.forecast().obstacle:
+            if obstacle := found.preview.forecast().obstacle:
                 say_warning(f"the roll will have to wait, as {obstacle}")
             if drain.dry_run != "none":
                 await _simulate(found, options, drain, as_json)
@@ -174,26 +221,21 @@ async def roll_nodes(
                     status = await _run(found, progress, observer, as_json)
                     await wait_for_replacements(observer)
             finally:
-                if found.begun:
+                if found.fleet.has_begun:
                     print_summary(observer.report(), to_stderr=as_json)
             return status
 
     return await reported(work(), observer, report_path)
 
 
-def _words(name: str, text: str) -> tuple[str, ...]:
-    try:
-        return tuple(shlex.split(text))
-    except ValueError as error:
-        raise ConfigError(f"cannot split --{name} {text!r} into words: {str(error).lower()}") from None
-
-
 async def _plan_passes(found: Roll, as_json: bool) -> bool:
-    findings = await found.findings()
+    findings = await found.preview.findings()
     blockers = sum(finding.severity == "blocker" for finding in findings)
     if as_json:
         verdict = "blocked" if blockers else "ok"
-        json_line({"type": "planned", "verdict": verdict, "findings": findings, "waves": found.forecast().waves})
+        json_line(
+            {"type": "planned", "verdict": verdict, "findings": findings, "waves": found.preview.forecast().waves}
+        )
     elif findings:
         print_findings(findings, sys.stderr)
     if blockers:
@@ -204,13 +246,13 @@ async def _plan_passes(found: Roll, as_json: bool) -> bool:
 async def _simulate(found: Roll, options: RollOptions, drain: DrainConfig, as_json: bool) -> None:
     suffix = "(dry run)" if drain.dry_run == "client" else "(server dry run)"
     if drain.dry_run == "server":
-        await found.try_cordons()
-    waves = found.forecast().waves
+        await found.preview.try_cordons()
+    waves = found.preview.forecast().waves
     for number, wave in enumerate(waves, 1):
         if found.limit > 1 and not as_json:
             say(f"wave {number} of {len(waves)}: {counted(len(wave), 'node')}")
         for name in wave:
-            words = command_for(options.command, found.fleet.initial[name])
+            words = RollCommand(options.command, found.fleet.options.version).on(found.fleet.initial[name])
             if as_json:
                 json_line({"type": "rehearsed", "node": name, "command": words, "wave": number})
             else:
@@ -231,7 +273,7 @@ async def _confirmed(found: Roll, options: RollOptions, connection: ConnectOptio
         count = counted(total, "node") if len(left) == total else f"the last {len(left)} of {total} nodes"
     server, context = found.fleet.client.server, load_endpoint(connection).context
     cluster = f"context {context} ({server})" if context else server
-    waves = found.forecast().waves
+    waves = found.preview.forecast().waves
     say(f"This drains {count} of {cluster}, {max(map(len, waves), default=1)} at a time,")
     if all(len(wave) == 1 for wave in waves):
         say(f"in this order: {_in_order([name for (name,) in waves], _NAMED)}")
@@ -256,7 +298,7 @@ async def _run(found: Roll, progress: RollProgress, observer: Observer, as_json:
     try:
         with progress:
             await found.run()
-    except EmergencyStopError:
+    except RollStoppedError:
         _summarise(found)
         return STOPPED
     except VacateError as error:
@@ -274,7 +316,7 @@ async def _run(found: Roll, progress: RollProgress, observer: Observer, as_json:
 
 def _summarise(found: Roll) -> None:
     fleet = found.fleet
-    if not found.begun:
+    if not fleet.has_begun:
         return
     held = [node.name for node in fleet.nodes.values() if is_held_by(node, fleet.holder.name)]
     cordoned = f"; still cordoned: {name_some(held, 20)}" if held else ""

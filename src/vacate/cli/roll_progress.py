@@ -39,9 +39,10 @@ def describe(event: RollEvent) -> str:
         "returning": f"waiting for {node}: {event.message}",
         "rolled": f"{node} rolled ({event.done} of {event.total}){', ' if event.message else ''}{event.message}",
         "dropped": f"{node} left out: {event.message}",
+        "omitted": "" if event.code == "HasVersion" else f"{node} skipped: {event.message}",
         "halted": f"{node} failed, so no further node will start",
-        "stopped": f"paused with {event.done} of {nodes} rolled. To finish, "
-        + (event.message or "run it again without --pause-after"),
+        "stopped": f"paused with {event.done} of {nodes} rolled"
+        + (f": {event.message}" if event.message else ". To finish, run it again without --pause-after"),
         "completed": f"rolled {nodes}",
     }.get(event.type, "")
 

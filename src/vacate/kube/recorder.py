@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import math
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from typing import Self
 
-from vacate.clock import utcnow
+from vacate.clock import monotonic, utcnow
 from vacate.durations import timestamp
 from vacate.errors import MissingPermissionError, VacateError
 from vacate.kube.client import Client
@@ -19,6 +21,7 @@ log = logging.getLogger("vacate.events")
 _FLUSH_SECONDS = 2.0
 Reference = dict[str, str]  # apiVersion, kind, name, uid and, if the object has one, namespace
 _DELAY_SECONDS = 0.1
+_FORBIDDEN_SECONDS = 600.0
 
 
 def node_reference(name: str) -> Reference:
@@ -27,10 +30,19 @@ def node_reference(name: str) -> Reference:
 
 
 class Recorder:
-    def __init__(self, client: Client, *, quiet: bool = False) -> None:
-        """A `quiet` one logs nothing, and gives up once it is forbidden to write."""
-        self._client, self._quiet, self._forbidden = client, quiet, False
-        self._queue: asyncio.Queue[tuple[str, object]] = asyncio.Queue(2000)
+    def __init__(
+        self,
+        client: Client,
+        *,
+        quiet: bool = False,
+        per_second: float = math.inf,
+        on_forbidden: Callable[[str], None] = lambda cause: None,
+    ) -> None:
+        """A `quiet` one logs nothing, and leaves a namespace alone for a while once it is forbidden to write there."""
+        self._client, self._quiet, self._on_forbidden = client, quiet, on_forbidden
+        self._interval, self._next_at = 1 / per_second, 0.0
+        self._forbidden_until: dict[str, float] = {}  # by namespace
+        self._queue: asyncio.Queue[tuple[Reference, str, str, bool, datetime]] = asyncio.Queue(2000)
 
     def node(self, name: str, reason: str, message: str, *, warning: bool = False) -> None:
         self.record(node_reference(name), reason, message, warning=warning)
@@ -44,10 +56,19 @@ class Recorder:
         if not self._quiet:
             log.log(logging.WARNING if warning else logging.INFO, "%s", message, extra={"fields": fields})
         for each in subjects:
-            self._write(each, reason, message, warning)
+            if not self._queue.full():  # it is in the log either way
+                self._queue.put_nowait((each, reason, message, warning, utcnow()))
 
-    def _write(self, subject: Reference, reason: str, message: str, warning: bool) -> None:
-        now = timestamp(utcnow())
+    async def write(
+        self, subject: Reference, reason: str, message: str, warning: bool = False, time: datetime | None = None
+    ) -> None:
+        """Return once the API server has answered, whatever its answer."""
+        namespace, now = subject.get("namespace") or "default", timestamp(time or utcnow())
+        if monotonic() < self._forbidden_until.get(namespace, 0):
+            return
+        turn = max(self._next_at, monotonic())
+        self._next_at = turn + self._interval
+        await asyncio.sleep(turn - monotonic())
         event = {
             "metadata": {"name": f"{subject['name'][:200].rstrip('.-')}.{secrets.token_hex(8)}"},
             "involvedObject": subject,
@@ -59,8 +80,14 @@ class Recorder:
             "lastTimestamp": now,
             "count": 1,
         }
-        if not self._queue.full():  # it is in the log either way
-            self._queue.put_nowait((subject.get("namespace") or "default", event))
+        try:
+            await self._client.create(EVENTS, event, namespace)
+        except VacateError as error:
+            if self._quiet and isinstance(error, MissingPermissionError):
+                self._forbidden_until[namespace] = monotonic() + _FORBIDDEN_SECONDS
+                self._on_forbidden(str(error))
+            elif not (self._quiet or is_conflict(error)):  # after a conflict, only the first reply was lost
+                log.warning("cannot record an event: %s", error)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
@@ -78,15 +105,8 @@ class Recorder:
     async def run(self) -> None:
         while True:
             idle = self._queue.empty()
-            namespace, event = await self._queue.get()
+            event = await self._queue.get()
             if idle:  # the writes that it tells of go first
                 await asyncio.sleep(_DELAY_SECONDS)
-            try:
-                if not self._forbidden:
-                    await self._client.create(EVENTS, event, namespace)
-            except VacateError as error:
-                if self._quiet:
-                    self._forbidden = isinstance(error, MissingPermissionError)
-                elif not is_conflict(error):  # else only the first reply was lost
-                    log.warning("cannot record an event: %s", error)
+            await self.write(*event)
             self._queue.task_done()

@@ -1,11 +1,13 @@
 """What the leader knows of the cluster: one informer of each kind, shared by admission, drains and triggers."""
 
 import asyncio
+import logging
 import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from vacate.admission.pools import Pool
 from vacate.api.keys import RULE
@@ -23,7 +25,10 @@ from vacate.kube.recorder import Recorder
 from vacate.maintenance.settings import Settings
 from vacate.planning.preflight import Blocker, preflight
 from vacate.tasks import Wakeup, task_group
+from vacate.tenants.tenancy import Tenancy, open_tenancy
 from vacate.waits import Wait
+
+log = logging.getLogger("vacate.maintenance")
 
 
 @dataclass
@@ -56,6 +61,7 @@ class Cache:
     maintenances: Informer[Maintenance]
     pools: Informer[MaintenancePool]
     preemptions: Preemptions
+    tenancy: Tenancy
     receives_alerts: bool = False
     supplied: dict[str, tuple[Pool, ...]] = field(default_factory=dict)
     damage: dict[str, tuple[Wait | None, Damage]] = field(default_factory=dict)  # by rule, with the halt for it
@@ -107,6 +113,9 @@ async def open_cache(client: Client, replica: Replica, settings: Settings, names
             pools = group.create_task(enter(Informer(client, POOLS)))
         preemptions = Preemptions(pods.result())
         stack.enter_context(pods.result().listen(preemptions.on_pod))
+        tenancy = await enter(open_tenancy(client, pods.result(), partial(log.warning, "pods are not told: %s")))
+        if tenancy.unchecked:
+            log.warning("%s", tenancy.unchecked)
         yield Cache(
             client,
             replica,
@@ -119,4 +128,5 @@ async def open_cache(client: Client, replica: Replica, settings: Settings, names
             maintenances.result(),
             pools.result(),
             preemptions,
+            tenancy,
         )

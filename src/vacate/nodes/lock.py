@@ -7,6 +7,8 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from datetime import datetime
+from typing import Annotated
 
 import msgspec
 
@@ -28,13 +30,23 @@ _LONGEST_EXPIRY = 30.0
 _RELEASE_SECONDS = 5.0
 
 
-class Claim(msgspec.Struct, frozen=True):
+class RunProgress(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """What a roll says of itself in its run lock. Only people read it: no lock depends on a clock's time of day."""
+
+    at: Annotated[datetime, msgspec.Meta(tz=True)]
+    who: str = ""
+    waiting: str = ""
+    expected_end: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
+
+
+class Claim(msgspec.Struct, frozen=True, omit_defaults=True):
     """The annotation's value."""
 
     holder: str
     run: str  # tells two processes of one holder apart
     seconds: float  # it expires after this long without a change
     renewals: int = 0
+    progress: RunProgress | None = None
 
 
 def claim_on(node: Node, key: str = WORKING) -> Claim | None:
@@ -77,7 +89,9 @@ class NodeLock:
         expiry: float | None = None,
         key: str = WORKING,
         informer: Informer[Node] | None = None,
+        progress: Callable[[], RunProgress | None] = lambda: None,
     ) -> None:
+        self._progress = progress
         self._client, self.node, self._adopt, self._key, self._informer = client, node, adopt, key, informer
         self._claim = Claim(holder, secrets.token_hex(6), expiry or EXPIRY_SECONDS)
         self._renewer: asyncio.Task[None] | None = None
@@ -167,5 +181,5 @@ class NodeLock:
 
     def _write(self) -> Patch:
         self._written = True
-        self._claim = msgspec.structs.replace(self._claim, renewals=self._claim.renewals + 1)
+        self._claim = msgspec.structs.replace(self._claim, renewals=self._claim.renewals + 1, progress=self._progress())
         return {"metadata": {"annotations": {self._key: msgspec.json.encode(self._claim).decode()}}}

@@ -20,6 +20,7 @@ from vacate.planning.replacement_checks import ReplacementChecks
 from vacate.planning.report import Action, Finding, NodePlan, Plan, PodPlan, assemble
 from vacate.planning.simulation import simulate
 from vacate.planning.snapshot import take_snapshot
+from vacate.planning.tenant_checks import TenantChecks
 
 _UNCHECKED = {
     "poddisruptionbudgets": "PDBs were not checked",
@@ -83,9 +84,9 @@ async def read_cluster(
 
 def plan(context: Context, names: Sequence[str], *, each_alone: bool = False) -> Plan:
     nodes: list[NodePlan] = []
-    findings = list(unchecked(context))
+    findings, tenants = list(unchecked(context)), TenantChecks(context)
     for group in [[name] for name in names] if each_alone else [names]:
-        drain = Drain(context, group)
+        drain = Drain(context, group, tenants)
         findings += drain.findings()
         nodes += drain.node_plans()
     return assemble(nodes, findings)
@@ -104,8 +105,10 @@ def unchecked(context: Context) -> Iterator[Finding]:
 class Drain:
     """One drain of some nodes."""
 
-    def __init__(self, context: Context, names: Sequence[str]) -> None:
+    def __init__(self, context: Context, names: Sequence[str], tenants: TenantChecks | None = None) -> None:
         self._context, self._names, self._config = context, names, context.config
+        self._tenants = tenants or TenantChecks(context)
+        self._awaited = {uid for name in names for uid in self._tenants.awaited(name)}
         self._facts = Facts(context.snapshot.now, context.daemon_sets)
         self._pod_findings: list[tuple[Pod, PodFinding]] = []
         self._verdicts: dict[str, Verdict] = {}  # by UID, with the flags as given
@@ -116,11 +119,15 @@ class Drain:
             for pod, verdict in classified
             if verdict.action != "wait" and not (pod.finished or pod.terminating)
         ]
+        self.risks = self._tenants.risks([eviction.pod for eviction in self._evictions])
         self._worst_case, self._best_case = simulate(context, names, self._evictions)
 
     def _classify(self, pods: Sequence[Pod]) -> Iterator[tuple[Pod, Verdict]]:
         """A refused pod is checked further as if its option had been set, so that one plan shows all that is wrong."""
         for pod in pods:
+            if pod.metadata.uid in self._awaited:
+                self._verdicts[pod.uid] = Verdict("wait", "Postponed", "it postpones the node until it ends")
+                continue
             config = self._config
             verdict = self._verdicts[pod.metadata.uid] = classify(pod, self._facts, config)
             while verdict.action == "block":
@@ -135,6 +142,12 @@ class Drain:
         context, evictions, worst_case, best_case = self._context, self._evictions, self._worst_case, self._best_case
         yield from by_subject(self._pod_findings)
         yield from by_subject((item.pod, found) for item in evictions for found in eviction_findings(context, item))
+        yield from by_subject(found for name in self._names for found in self._tenants.postponements(name))
+        yield from by_subject(
+            (item.pod, found)
+            for item in evictions
+            for found in self._tenants.findings(item.pod, self.risks.get(item.pod.uid))
+        )
         yield from by_subject(
             (eviction.pod, found) for eviction in evictions if (found := overlap(eviction, self._config))
         )
@@ -167,8 +180,11 @@ class Drain:
                 )
         for eviction in self._best_case.surged:
             special[eviction.pod.uid] = ("surge", "its replacement starts first")
+        counted = set[str]()
         for name in self._names:
-            yield NodePlan(name, tuple(self._pod_plan(pod, special) for pod in self._context.pods_on.get(name, ())))
+            pods = tuple(self._pod_plan(pod, special) for pod in self._context.pods_on.get(name, ()))
+            risks = [self.risks[pod.uid] for pod, _ in self._leaving[name] if pod.uid in self.risks]
+            yield NodePlan(name, pods, self._tenants.lost_work(risks, counted))
 
     def _pod_plan(self, pod: Pod, special: dict[str, tuple[Action, str]]) -> PodPlan:
         meta, verdict = pod.metadata, self._verdicts[pod.metadata.uid]

@@ -25,12 +25,7 @@ LONG_GRACE_SECONDS = 300
 _DEFAULT_GRACE_SECONDS = 30
 _TRANSIENT_FINALIZERS = {"batch.kubernetes.io/job-tracking"}  # on every Job's pod, and removed at once
 _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"  # with this taint, Kubernetes removes the pods by force
-_DO_NOT_DISRUPT = {
-    "karpenter.sh/do-not-disrupt": "true",
-    "karpenter.sh/do-not-evict": "true",
-    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
-    "cluster-autoscaler.kubernetes.io/scale-down-disabled": "true",
-}
+_NODE_MARKS = ("karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled")
 
 
 class PodFinding(NamedTuple):
@@ -87,24 +82,10 @@ def pod_findings(pod: Pod, verdict: Verdict, config: DrainConfig) -> Iterator[Po
         yield PodFinding(
             "LongGracePeriod", "warning", message, f"Allow the time, or shorten it with {config.spell('grace_period')}"
         )
-    if pod.terminating:
-        return
-    if pod.annotations and (annotation := _do_not_disrupt(pod.annotations)):
-        message = f"its pod is annotated {annotation}, which a drain ignores"
-        yield PodFinding(
-            "DoNotDisrupt",
-            "warning",
-            message,
-            f"Ask its owner, or use {config.spell('wait_for')} or {config.spell('skip')} with its labels",
-        )
 
 
 def eviction_findings(context: Context, eviction: Eviction) -> Iterator[PodFinding]:
     config, pod, denials = context.config, eviction.pod, context.dry_runs.denials
-    if is_job_pod(pod):
-        failure = "its Job would fail" if eviction.failures_allowed == 0 else "may count as a failure"
-        message = f"it is still running; the evicted pod loses its work, and {failure}"
-        yield PodFinding("RunningJob", "warning", message, f"Use {config.spell('wait_for_jobs')} to let it finish")
     if pod.spec.volumes:
         volumes, fix = context.scheduler.volumes, "Copy the data first if the machine will be wiped or removed"
         if volumes.on_local_disk(pod):
@@ -137,7 +118,7 @@ def _grace(pod: Pod, config: DrainConfig) -> int:
 
 
 def _do_not_disrupt(annotations: dict[str, str]) -> str:
-    return next((f"{key}={value}" for key, value in _DO_NOT_DISRUPT.items() if annotations.get(key) == value), "")
+    return next((f"{key}=true" for key in _NODE_MARKS if annotations.get(key) == "true"), "")
 
 
 def _stuck_terminating(

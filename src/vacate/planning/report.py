@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from vacate.api.maintenance import LostWork
+
 Severity = Literal["blocker", "warning"]
 Action = Literal["evict", "delete", "surge", "skip", "block"]
 CODES = (
@@ -30,6 +32,7 @@ CODES = (
     "OrphanedPod",
     "Overdue",
     "OverlappingBudgets",
+    "Postponed",
     "Preemption",
     "QuotaFull",
     "ReplacementRefused",
@@ -47,9 +50,10 @@ class PodPlan(msgspec.Struct, frozen=True, gc=False):
     reason: str
 
 
-class NodePlan(msgspec.Struct, frozen=True):
+class NodePlan(msgspec.Struct, frozen=True, rename="camel"):
     name: str
     pods: tuple[PodPlan, ...]
+    lost_work: tuple[LostWork, ...] = ()
 
 
 class Finding(msgspec.Struct, frozen=True):

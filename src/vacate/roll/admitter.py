@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from vacate.kube.replies import is_refusal
 from vacate.nodes.lock import working_on
 from vacate.nodes.rules import is_quorum_member
 from vacate.roll.canaries import Canaries
+from vacate.roll.command import Command
 from vacate.roll.evictions import EvictionIndex
 from vacate.roll.fleet import Fleet
 from vacate.roll.gate import RollGate
@@ -26,10 +28,12 @@ from vacate.roll.queue import RollQueue
 from vacate.roll.shared import Shared
 from vacate.roll.slots import ask_for_slot, give_back_slots, is_admitted, roll_served, slot_name, slot_wait, unanswered
 from vacate.tasks import until
+from vacate.tenants.tenancy import Tenancy
 from vacate.waits import Code, Wait
 
 _CATCH_UP_SECONDS = 5.0
-_PASSING = (Code.Canary, Code.Soak, Code.ControlPlaneFirst, Code.NotReady)  # the roll's own progress ends these waits
+_PASSING = (Code.Canary, Code.Soak, Code.ControlPlaneFirst, Code.NotReady, Code.Notice, Code.Postponed)  # no obstacles
+FOR_OTHERS = (Code.Postponed, Code.HeldByPerson)  # these waits are for other people's work
 # The codes that a roll's events have for its own flags and for the control plane.
 _ROLL_CODES = {
     (ROLL_POOL, Code.PoolFull): Code.Unavailable,
@@ -45,18 +49,27 @@ def _for_roll(wait: Wait) -> Wait:
     return replace(wait, code=_ROLL_CODES.get((wait.pool, wait.code), wait.code))
 
 
+def _precedence(wait: Wait, now: datetime) -> tuple[object, ...]:
+    """Of the nodes' waits, the roll's is the least. So it is for other people only once nothing else is left."""
+    kind = 2 if wait.code is Code.ControlPlaneFirst else wait.code in FOR_OTHERS
+    return kind, wait.until is None, wait.until or now, not wait.pool, wait.message
+
+
 class RollAdmitter:
     """`active` has the nodes whose turn is in progress."""
 
-    def __init__(self, fleet: Fleet, shared: Shared, evictions: EvictionIndex, active: Collection[str]) -> None:
+    def __init__(
+        self, fleet: Fleet, shared: Shared, evictions: EvictionIndex, active: Collection[str], tenancy: Tenancy
+    ) -> None:
         self._fleet, self.shared, self._evictions, self._active = fleet, shared, evictions, active
         self.canaries = Canaries(fleet, evictions.pods, shared.changed.set)
-        self.queue = RollQueue(fleet, shared, self.canaries, active)
-        self.gate = RollGate(fleet.options.gate or (), shared.changed.set)
+        self.queue = RollQueue(fleet, shared, self.canaries, active, tenancy, evictions.config)
+        self.gate = RollGate(Command(fleet.options.gate or (), fleet.options.version), shared.changed.set)
         self._asked = ""  # the node for which a request is in the leader's queue
         self._refusal = ""  # why the API server took no such request
         self._slotted: set[str] = set()  # the nodes that started on a slot
         self._told = ""
+        self.waits: dict[str, Wait] = {}  # by node, at the last choice
 
     @property
     def _no_slots(self) -> str:
@@ -72,7 +85,14 @@ class RollAdmitter:
         evictions = {request.node: self._evictions.on(request.node) for request in requests}
         allowed = self._evictions.allowed()
         result = forecast(
-            requests, states, queue.limit, evictions, allowed, serial, canaries=self.canaries.workers_due()
+            requests,
+            states,
+            queue.limit,
+            evictions,
+            allowed,
+            serial,
+            canaries=self.canaries.workers_due(),
+            now=utcnow(),
         )
         # What closes a pool whatever its nodes do.
         empty = {name: PoolState(pool=state.pool, size=state.size) for name, state in states.items()}
@@ -114,17 +134,30 @@ class RollAdmitter:
         if declared and not self._no_slots:
             for request in (request for request in requests if request.state != "held"):
                 unshared[request.node] = replace(request, pools=tuple(p for p in request.pools if p not in declared))
+        waits = (
+            admit(requests, states, now, repairs_wait_in=pools).waits
+            if (pools := self.queue.tenants.repair_pools())
+            else {}
+        )
+        for name in (name for name, wait in waits.items() if wait.code is Code.Postponed):
+            unshared[name] = replace(unshared[name], blocked=waits[name])
         decision = admit(list(unshared.values()), states, now)
+        self.waits = decision.waits
         if not decision.admitted:
             self._asked = ""
-            return min(decision.waits.values(), key=lambda wait: (wait.until is None, wait.until or now, not wait.pool))
+            return min(decision.waits.values(), key=lambda wait: _precedence(wait, now))
         possible = [request for request in requests if request.uid not in decision.waits]
         asked = next((request for request in possible if request.node == (self._asked or self.gate.asked_for)), None)
         if asked and is_admitted(self._slot(asked.node)):
             best = asked
         else:
             ordered = self._in_order(possible, draining)
-            best = admit([asked, *ordered] if asked else ordered, states, now).admitted or asked or ordered[0]
+            best = (
+                (asked and admit([asked], states, now).admitted)
+                or admit(ordered, states, now).admitted
+                or asked
+                or ordered[0]
+            )
         # A node that is out of service already may be the very reason why the gate is closed.
         gate_wait = self.gate.wait(self._fleet.initial[best.node]) if best.pools and best.state != "held" else None
         is_queued = best.node == self._asked and not (self._no_slots or declared.isdisjoint(best.pools))
@@ -156,10 +189,10 @@ class RollAdmitter:
 
     def _in_order(self, requests: list[Request], draining: Collection[str]) -> list[Request]:
         evictions, allowed = self._evictions, self._evictions.allowed()
-        left = dict(allowed)
+        left, now = dict(allowed), utcnow()
         for name in draining:
             spend(left, evictions.on(name))
-        return sorted(requests, key=lambda request: rank(request, evictions.on(request.node), allowed, left))
+        return sorted(requests, key=lambda request: rank(request, evictions.on(request.node), allowed, left, now))
 
     def _take(self, request: Request, *, slotted: bool) -> Request:
         self._asked = "" if self._asked == request.node else self._asked

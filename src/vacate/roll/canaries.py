@@ -26,11 +26,11 @@ class Canaries:
 
     def _before_of(self, name: str) -> Before | None:
         state = self._fleet.states.get(name)
-        return before_of(state, self._options) if state and state.is_done else None
+        return before_of(state, self._options) if state and state.is_done and not state.needed_nothing else None
 
     def _is_untouched(self, name: str) -> bool:
         state = self._fleet.states.get(name)
-        return state is not None and state.phase in ("todo", "draining")
+        return state is not None and (state.phase in ("todo", "draining") or state.needed_nothing)
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
         """A halt outlives its Node. The update may also be what killed a canary that vanishes in its soak."""
@@ -45,7 +45,7 @@ class Canaries:
         if not self._options.canary:
             return
         for name, state in self._fleet.states.items():
-            self.watch.set_node(name, state.workloads, is_finished=state.is_done)
+            self.watch.set_node(name, state.workloads, is_finished=state.is_done and not state.needed_nothing)
         self.damage = self.watch.damage()
         stage = self.stage(set()) if self.damage.nodes else Stage()
         wait, self._damaged = stage.wait, stage.damaged
@@ -58,7 +58,11 @@ class Canaries:
     def finished_peers(self, node: Node) -> Iterator[str]:
         """With those that are back, and wait for their pods."""
         back = (name for name, state in self._fleet.states.items() if state.is_done or state.phase == "recovering")
-        return (name for name in back if self.is_member(name) == is_quorum_member(node))
+        return (
+            name
+            for name in back
+            if not self._fleet.states[name].needed_nothing and self.is_member(name) == is_quorum_member(node)
+        )
 
     def is_member(self, name: str) -> bool:
         return is_quorum_member(self._fleet.initial[name])
@@ -87,6 +91,6 @@ class Canaries:
         for name, state in fleet.states.items():
             kind: State = "Done" if state.is_done else "Started" if name in begun else "Todo"
             is_down = kind == "Todo" and not ((node := fleet.nodes.get(name)) and node.ready)
-            if not (is_down or (state.was_not_ready and kind != "Todo")):
+            if not (is_down or state.needed_nothing or (state.was_not_ready and kind != "Todo")):
                 found[name] = Standing(kind, finished_at=state.finished, control_plane=self.is_member(name))
         return found

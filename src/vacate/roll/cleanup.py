@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
-from vacate.api.keys import ROLL, ROLL_HOLDER, ROLL_RUN, ROLL_SLOT
+from vacate.api.keys import ROLL, ROLL_HOLDER, ROLL_PAUSED, ROLL_RUN, ROLL_SLOT
 from vacate.api.maintenance import MAINTENANCES
 from vacate.drain.events import OnEvent, Reporter
 from vacate.drain.surge import undo_surges
@@ -52,10 +52,21 @@ def _clear_patch(node: Node) -> Patch | None:
     patch = release_patch(node, next(held, ROLL_HOLDER + roll_of(node)))
     if patch and _may_be_broken(node):
         del patch["spec"]
-    if ROLL_RUN in node.annotations:
+    for key in node.annotations.keys() & {ROLL_RUN, ROLL_PAUSED}:
         patch = patch or {"metadata": {"annotations": {}}}
-        patch["metadata"]["annotations"][ROLL_RUN] = None
+        patch["metadata"]["annotations"][key] = None
     return with_state(node, None, with_taint(node, patch, present=False))
+
+
+async def give_up_node(client: Client, node: Node, on_event: OnEvent | None) -> None:
+    """Take it out of its roll. It stays cordoned if the command may have left it broken."""
+    report = Reporter(node.name, on_event)
+    if (state := state_of(node)) and state.is_begun:
+        await undo_surges(client, node.name, report, ROLL_HOLDER + state.roll)
+    if working_on(node).startswith(ROLL_HOLDER):
+        await _remove_lock_if_dead(client, node, report)
+    if not (await clear_node(client, node)).cordoned and node.cordoned:
+        report("uncordoned")
 
 
 async def _remove_lock_if_dead(client: Client, node: Node, report: Reporter) -> None:
@@ -105,17 +116,8 @@ async def abandon(
         if roll_of(node) in rolls or (node.name in chosen and _has_roll_keys(node))
     }
 
-    async def clear(name: str) -> None:
-        node, report = included[name], Reporter(name, on_event)
-        if (state := state_of(node)) and state.is_begun:
-            await undo_surges(client, name, report, ROLL_HOLDER + state.roll)
-        if working_on(node).startswith(ROLL_HOLDER):
-            await _remove_lock_if_dead(client, node, report)
-        if not (await clear_node(client, node)).cordoned and node.cordoned:
-            report("uncordoned")
-
     if dry_run == "none":
-        await for_each(included, clear)
+        await for_each(included, lambda name: give_up_node(client, included[name], on_event))
         with suppress(NotFoundError, MissingPermissionError):  # then the roll has had no slots
             await give_back_slots(
                 client, [item for item in await client.list(MAINTENANCES, labels=ROLL_SLOT) if item.roll in rolls]

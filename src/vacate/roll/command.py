@@ -5,8 +5,9 @@ import getopt
 import os
 import shutil
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from vacate import process
 from vacate.backoff import backoff_seconds
@@ -23,14 +24,23 @@ from vacate.waits import Code, Wait
 _SSH_OPTIONS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
 
 
-def command_for(command: Sequence[str], node: Node) -> list[str]:
-    values = placeholders(node)
-    return [fill(word, values) for word in command]
+class Command(NamedTuple):
+    """One of the user's, with its placeholders still in it."""
+
+    words: Sequence[str]
+    version: str = ""
+
+    def values(self, node: Node) -> dict[str, str]:
+        return placeholders(node) | ({"version": self.version} if self.version else {})
+
+    def on(self, node: Node) -> list[str]:
+        values = self.values(node)
+        return [fill(word, values) for word in self.words]
 
 
-def is_session_on(command: Sequence[str], node: Node) -> bool:
+def is_session_on(command: Command, node: Node) -> bool:
     """Whether it is ssh with the node as its destination, and so cannot outlive the node's reboot."""
-    program, *words = command_for(command, node)
+    program, *words = command.on(node)
     with suppress(getopt.GetoptError, IndexError):
         host = getopt.getopt(words, _SSH_OPTIONS)[1][0].rpartition("@")[2]
         is_node = host in (node.name, placeholders(node)["address"]) or host.startswith(f"{node.name}.")
@@ -38,14 +48,16 @@ def is_session_on(command: Sequence[str], node: Node) -> bool:
     return False
 
 
-def check_command(command: Sequence[str], nodes: Sequence[Node]) -> None:
+def check_command(command: Command, nodes: Sequence[Node]) -> None:
     """A typing mistake should not cost a drain."""
-    uses_id = any("{provider-id}" in word for word in command)
+    if not command.version and any("{version}" in word for word in command.words):
+        raise ConfigError("cannot fill in {version}: pass --version")
+    uses_id = any("{provider-id}" in word for word in command.words)
     if uses_id and (without := [node.name for node in nodes if not placeholders(node)["provider-id"]]):
         raise ConfigError(
             f"cannot fill in {{provider-id}}: spec.providerID is empty or malformed on {name_some(without)}"
         )
-    for program in sorted({fill(command[0], placeholders(node)) for node in nodes}):
+    for program in sorted({fill(command.words[0], command.values(node)) for node in nodes}):
         _check_program(program)
 
 
@@ -61,14 +73,14 @@ def _check_program(program: str) -> None:
     raise ConfigError(f"cannot run {program!r}. {fix}")
 
 
-async def _run(command: Sequence[str], node: Node, on_line: process.OnLine) -> int:
+async def _run(command: Command, node: Node, on_line: process.OnLine) -> int:
     try:
-        return await process.run(command_for(command, node), env=environment(placeholders(node)), on_stdout=on_line)
+        return await process.run(command.on(node), env=environment(command.values(node)), on_stdout=on_line)
     except process.CannotRunError as error:
         raise RollError(str(error)) from None
 
 
-async def run_command(command: Sequence[str], node: Node, timeout: float, on_line: process.OnLine) -> tuple[str, bool]:
+async def run_command(command: Command, node: Node, timeout: float, on_line: process.OnLine) -> tuple[str, bool]:
     """Return how it failed, or "", and whether its own reboot may be the cause."""
     status = None
     with suppress(TimeoutError):
@@ -77,6 +89,20 @@ async def run_command(command: Sequence[str], node: Node, timeout: float, on_lin
     if status is None:
         return f"its command was stopped after {format_duration(timeout)} (--command-timeout)", may_be_reboot(status)
     return f"its command {process.describe_exit(status)}" if status else "", may_be_reboot(status)
+
+
+async def run_hook(
+    flag: str, command: Command, node: Node, timeout: float, on_line: process.OnLine, allowed: Container[int] = (0,)
+) -> int:
+    """Return its exit status, or raise if that is not among those allowed."""
+    try:
+        async with asyncio.timeout(timeout or None):
+            status = await _run(command, node, on_line)
+    except TimeoutError:
+        raise RollError(f"its {flag} command was stopped after {format_duration(timeout)}") from None
+    if status not in allowed:
+        raise RollError(f"its {flag} command {process.describe_exit(status)}")
+    return status
 
 
 async def run_action(action: Action, node: Node, timeout: float) -> None:
@@ -92,14 +118,14 @@ async def run_action(action: Action, node: Node, timeout: float) -> None:
         raise RollError(f"its callback raised {error!r}") from error
 
 
-async def run_check(command: Sequence[str], node: Node) -> str:
+async def run_check(command: Command, node: Node) -> str:
     """Return how it failed, with the last line that it printed, or ""."""
     last: deque[str] = deque(maxlen=1)
     status = await _run(command, node, last.append)
     return f"{process.describe_exit(status)}{f': {last.pop()[:200]}' if last else ''}" if status else ""
 
 
-async def verify(command: Sequence[str], node: Node, on_wait: Callable[[Wait], None]) -> None:
+async def verify(command: Command, node: Node, on_wait: Callable[[Wait], None]) -> None:
     """Run the command until it exits with 0."""
     on_wait(Wait(Code.Verifying, "its --verify command has not finished"))
     failures = 0

@@ -19,8 +19,9 @@ RollEventType = Literal[
     "returning",  # the command succeeded, and the node is not back yet
     "rolled",
     "dropped",  # the node was deleted before its command ran
+    "omitted",  # code `Excluded`, `HasVersion` or `OnlyIf`
     "halted",  # the node failed
-    "stopped",  # code `PauseAfter` or `EmergencyStop`
+    "stopped",  # code `PauseAfter`, `EmergencyStop`, `Paused`, `Until`, `Postponed` or `HeldByPerson`
     "completed",
 ]
 
@@ -53,5 +54,5 @@ class RollError(VacateError):
         self.failures = dict(failures or {})
 
 
-class EmergencyStopError(RollError):
-    """The roll stopped cleanly, with nodes left."""
+class RollStoppedError(RollError):
+    """The roll stopped cleanly, with nodes left. Nothing has failed, and running it again goes on."""

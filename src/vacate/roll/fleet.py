@@ -4,13 +4,14 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec.structs import replace
 
 from vacate.admission.holds import person_wait
 from vacate.api.keys import ROLL, ROLL_HOLDER
+from vacate.api.maintenance import LostWork
 from vacate.clock import utcnow
 from vacate.drain.cordoning import explain_delay
 from vacate.drain.events import Event, Reporter
@@ -22,6 +23,7 @@ from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node
 from vacate.kube.selectors import parse_selector
 from vacate.kube.writes import Patch, update
+from vacate.nodes.lock import RunProgress
 from vacate.nodes.marks import protecting
 from vacate.nodes.record import Holder
 from vacate.nodes.rules import why_unavailable
@@ -31,15 +33,23 @@ from vacate.roll.options import RollOptions
 from vacate.roll.state import (
     RollState,
     checks_of,
+    has_version,
     needs_command,
     resumed_options,
     roll_of,
     state_of,
+    with_result,
     with_state,
     with_taint,
 )
 from vacate.text import name_some
-from vacate.waits import Wait
+from vacate.waits import Code, Wait
+
+# The messages of these quote a command's output, which is never stored.
+_PRIVATE_WAITS: dict[str, str] = {
+    Code.Gate: "a gate has yet to pass",
+    Code.VerifyFailed: "its --verify command has yet to pass",
+}
 
 
 class Fleet:
@@ -61,13 +71,13 @@ class Fleet:
         self.name = roll = holder.name.removeprefix(ROLL_HOLDER)
         members = {node.name: node for node in selected}
         members |= {node.name: node for node in nodes.values() if node.name in members or roll_of(node) == roll}
-        self._refuse_foreign(list(members.values()))
-        self._found = {name: state for name, node in members.items() if (state := state_of(node))}
+        self._refuse_foreign([node for name, node in members.items() if name not in options.exclude])
+        self._found = {name: s for name, node in members.items() if (s := state_of(node)) and s.roll == roll}
         self.resumed = bool(self._found)
         self.options = options = resumed_options(options, (state.checks for state in self._found.values()))
         if options.protect_node:
             self.holder = protecting(holder, may_be_removed=bool(options.expect_replacement))
-        self._fresh = RollState(roll=roll, run=secrets.token_hex(6), checks=checks_of(options))
+        self._fresh = RollState(roll=roll, run=secrets.token_hex(6), checks=checks_of(options), due=utcnow())
         self._earlier_missing = {name for state in self._found.values() for name in state.missing}
         self._not_new = {node.uid for node in nodes.values()}
         if options.expect_replacement and (
@@ -76,12 +86,39 @@ class Fleet:
             # Every member has its state before the first begins, so these have come since: they are replacements.
             self._not_new -= {members.pop(name).uid for name in members.keys() - self._found.keys()}
         self.initial = members  # as they were when this run began
-        closing = any(state.phase == "closing" for state in self._found.values())
+        if unknown := [name for name in options.exclude if not (nodes.get(name) or name in self._earlier_missing)]:
+            raise ConfigError(f"--exclude: there is no node {name_some(unknown)}. Nothing was changed")
+        # These are not rolled, but count against the limit while they are unavailable.
+        self.omitted = {name: "Excluded" for name in options.exclude if name in members}
+        for name in members.keys() - self._found.keys() - self.omitted.keys():
+            if has_version(members[name], options):
+                self.omitted[name] = "HasVersion"
+        closing = any(state.phase == "closing" and not self._is_outdated(state) for state in self._found.values())
         default = replace(self._fresh, phase="done") if closing else self._fresh
         self.states = {
-            name: replace(self._found.get(name, default), run=self._fresh.run, checks=self._fresh.checks)
-            for name in sorted(members)
+            name: self._resume(self._found.get(name, default)) for name in sorted(members.keys() - self.omitted)
         }
+        self.limit = options.limit(len(members))
+        self.on_lost_work: Callable[[str, Sequence[LostWork]], None] = lambda node, lost: None
+        self.has_begun = False  # this run; until then it writes nothing
+        self._waits: dict[str, str] = {}  # by node, and under "" the wait to start one
+        self.waits_until: datetime | None = None
+
+    def _is_outdated(self, state: RollState) -> bool:
+        return state.checks is not None and state.checks.version not in ("", self.options.version)
+
+    def _resume(self, state: RollState) -> RollState:
+        """With a new `--version`, a node that has had the old one starts again."""
+        fresh = self._fresh
+        if self._is_outdated(state) and (state.is_done or state.phase == "recovering"):
+            return replace(fresh, missing=state.missing, lost_work=state.lost_work, owes_after=state.owes_after)
+        if self._is_outdated(state) and state.phase == "returning":
+            state = replace(state, phase="running")
+        return replace(state, run=fresh.run, checks=fresh.checks, due=state.due or fresh.due)
+
+    def stored(self, name: str) -> RollState | None:
+        """As an earlier run left it."""
+        return self._found.get(name)
 
     @property
     def unfinished(self) -> list[str]:
@@ -93,11 +130,29 @@ class Fleet:
         return {name for name in self._earlier_missing if name not in self.states and self._is_missing(name)}
 
     def report(self, kind: RollEventType, node: str = "", code: str = "", message: str = "") -> None:
-        now, total, options, left = utcnow(), len(self.states), self.options, None
-        if kind in ("begun", "started", "rolled") and not options.pause_after:
-            left = seconds_left(self.states.values(), options.limit(total), options.cooldown, now)
-        eta = now + timedelta(seconds=left) if left else None
+        now, total = utcnow(), len(self.states)
+        eta = self._expected_end(now) if kind in ("begun", "started", "rolled") else None
+        if kind in ("paused", "waiting", "returning"):
+            self._waits[node] = _PRIVATE_WAITS.get(code, message)
+        elif kind != "output":
+            for key in (node, "") if kind == "started" else (node,):
+                self._waits.pop(key, None)
         self.on_event(RollEvent(now, kind, total - len(self.unfinished), total, node, str(code), message, eta))
+
+    def note_resumed(self, node: str) -> None:
+        self._waits.pop(node, None)
+
+    def progress(self) -> RunProgress:
+        """For those who do not see the roll's terminal."""
+        now = utcnow()
+        waits = [f"node {node}: {text}" if node else text for node, text in sorted(self._waits.items(), reverse=True)]
+        start = max(now, self.waits_until or now) if "" in self._waits else now
+        return RunProgress(now, self.holder.who[:256], name_some(waits, 3)[:1024], self._expected_end(start))
+
+    def _expected_end(self, start: datetime) -> datetime | None:
+        options = self.options
+        left = None if options.pause_after else seconds_left(self.states.values(), self.limit, options.cooldown, start)
+        return start + timedelta(seconds=left) if left else None
 
     def warn(self, code: str, message: str) -> None:
         Reporter("", self.on_event)("warning", code=code, message=message)
@@ -158,7 +213,8 @@ class Fleet:
             # A node that registered anew after its command has lost its state, through nobody's choice.
             if not stored and node.uid == self.initial[name].uid:
                 raise RollError("another run has taken over this roll, or has abandoned it")
-            return with_state(node, replace(stored or known, **changes), also(node))
+            patch = with_state(node, state := replace(stored or known, **changes), also(node))
+            return with_result(state, self.options, patch) if "phase" in changes else patch
 
         node = await self._change(name, decide)
         if name in self.states:
@@ -176,8 +232,8 @@ class Fleet:
     async def replace(self, old: str, new: Node) -> None:
         """The new node takes the old one's place, as finished."""
         before = self.states.get(old, self._fresh)
-        state = replace(before, phase="done", finished=utcnow(), failed=False, moved=(), missing=())
-        await self._change(new.name, lambda node: with_state(node, state))
+        state = replace(before, phase="done", finished=utcnow(), failed=False, moved=(), missing=(), owes_after=False)
+        await self._change(new.name, lambda node: with_result(state, self.options, with_state(node, state)))
         self.states.pop(old, None)
         self._earlier_missing.discard(old)
         self.states[new.name], self.initial[new.name] = state, new

@@ -6,11 +6,12 @@ import random
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
 from vacate.backoff import Backoff
-from vacate.clock import utcnow
+from vacate.clock import monotonic, utcnow
 from vacate.drain.check import check_drained
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import Engine
@@ -33,11 +34,14 @@ from vacate.nodes.lock import NodeLock, job_wait, working_on
 from vacate.nodes.record import hold_patch, is_held_by, release_patch
 from vacate.nodes.rules import is_quorum_member
 from vacate.roll.admitter import RollAdmitter
-from vacate.roll.command import is_session_on, run_action, run_command, verify
+from vacate.roll.command import Command, is_session_on, run_action, run_command, verify
 from vacate.roll.events import RollError, RollEventType
 from vacate.roll.fleet import Fleet
+from vacate.roll.hooks import needs_nothing, run_after, run_before
 from vacate.roll.state import before_of, command_digest, needs_command, state_of, with_taint
+from vacate.roll.stops import Stop, deadline_stop
 from vacate.tasks import Wakeup, stop, task_group, until
+from vacate.tenants.work import to_store
 from vacate.waits import Code, Wait
 
 _LAG_SECONDS = 3.0
@@ -47,8 +51,8 @@ _MOST_DRAINS = 3
 class TurnedBackError(Exception):
     """The node may not go after all, and its command has not started. Nothing has failed."""
 
-    def __init__(self, stop: Wait | None = None) -> None:
-        self.stop = stop  # if the emergency stop is the cause
+    def __init__(self, stop: Stop | None = None) -> None:
+        self.stop = stop  # if the whole roll is to stop
 
 
 class NodeRoll:
@@ -69,16 +73,26 @@ class NodeRoll:
         self._report = Reporter(self._name, fleet.on_event)
         self._waiting_for = ""
         self._pods_moved = fleet.states[self._name].pods_moved or 0
+        self._lost = fleet.states[self._name].lost_work
         self._exit = ""  # how the command ended, if a reboot has yet to explain that
         node = fleet.nodes.get(self._name)
         # Until the command starts, it can be cancelled.
         self.draining = node is None or needs_command(node, fleet.states[self._name], self._roll)
         self.cancelled = False
+        self._in_hook = False
+        self._tenants, self._has_waited = admitter.queue.tenants, False
+        self._started_at = monotonic() if self.draining else None  # of its turn, or after pods have postponed it
+
+    def cancel(self, task: asyncio.Task[None]) -> None:
+        """Give up the drain. The user's own command is never cut short."""
+        if self.draining and not self.cancelled:
+            self.cancelled = self._in_hook or task.cancel()
 
     async def run(self) -> None:
         fleet, name = self._fleet, self._name
-        fleet.report("started", name)
         try:
+            if not await self._begin():
+                return
             if fleet.states[name].phase == "recovering":
                 await self._end()
                 return
@@ -98,6 +112,24 @@ class NodeRoll:
                 return
             raise
 
+    async def _begin(self) -> bool:
+        """Return whether the node needs its turn."""
+        fleet, name = self._fleet, self._name
+        self._tenants.tenancy.events.withdraw(name)
+        node = None if fleet.states[name].is_begun or fleet.is_gone(name) else fleet.nodes.get(name)
+        self._in_hook = True
+        try:
+            if node and await needs_nothing(fleet, node):
+                return False
+            fleet.report("started", name)
+            if node and not self.cancelled:
+                await run_before(fleet, node)
+        finally:
+            self._in_hook = False
+        if self.cancelled:
+            raise TurnedBackError
+        return True
+
     async def settle(self, *, failed: bool) -> None:
         """Record a node roll that did not reach its end. A node on which the command has started stays cordoned."""
         await clean_up(self._settle(failed), f"record how {self._name} was left", self._report)
@@ -113,15 +145,34 @@ class NodeRoll:
             return
         state = fleet.states[name]
         if state.phase == "draining" and (self.cancelled or self._drain.uncordon_on_failure):
-            await self._release(phase="todo", moved=(), pods_moved=self._pods_moved)
+            await self._release(phase="todo", moved=(), **self._costs())
         elif fleet.is_gone(name) and state.command_started:  # it registered anew, without its state and its cordon
             await fleet.advance(name, partial(hold_patch, holder=fleet.holder), failed=failed or state.failed)
-        elif state.is_begun and (failed or self._pods_moved != (state.pods_moved or 0)):
-            await fleet.advance(name, failed=failed or state.failed, pods_moved=self._pods_moved)
+        elif state.is_begun and (
+            failed or self._pods_moved != (state.pods_moved or 0) or self._lost != state.lost_work
+        ):
+            await fleet.advance(name, failed=failed or state.failed, **self._costs())
 
     def _on_drain_event(self, event: Event) -> None:
         self._pods_moved += event.type in ("evicted", "deleted")
         self._fleet.on_event(event)
+        if lost := self._tenants.tenancy.losses.by_node.pop(self._name, ()):
+            self._lost = to_store((*self._lost, *lost))
+            self._fleet.on_lost_work(self._name, lost)
+
+    def _costs(self) -> dict[str, Any]:
+        return {"pods_moved": self._pods_moved, "lost_work": self._lost}
+
+    def _postponement(self) -> Wait | None:
+        if wait := self._tenants.under_cordon(self._name, has_waited=self._has_waited):
+            if self._tenants.holds_back_repair(self._name) and not self._fleet.states[self._name].command_started:
+                raise TurnedBackError
+            self._on_wait(wait)
+            self._has_waited, self._started_at = True, monotonic()
+        elif self._has_waited:
+            self._has_waited = False
+            self._fleet.note_resumed(self._name)
+        return wait
 
     async def _deleted(self) -> bool:
         """The server may have said so before the informer does."""
@@ -145,14 +196,10 @@ class NodeRoll:
         if working_on(node):  # its step may be a pod, which the drain would evict
             await self._take_lock()
         for _ in range(_MOST_DRAINS):
-            await drain_node(
-                self._engine,
-                node,
-                self._drain,
-                self._on_drain_event,
-                holder=fleet.holder,
-                on_progress=self._on_progress,
+            drain = partial(
+                drain_node, self._engine, node, self._drain, holder=fleet.holder, on_progress=self._on_progress
             )
+            await self._tenants.tenancy.drain(drain, self._tenants.cause, self._postponement, self._on_drain_event)
             await self._wait_for_proof(node)
             await self._take_lock()
             if is_quorum_member(node):
@@ -161,7 +208,9 @@ class NodeRoll:
                 stopping = group.create_task(self._admitter.shared.confirm_stop())
                 check = await check_drained(fleet.client, name, fleet.holder, self._drain)
             if emergency := stopping.result():
-                raise TurnedBackError(emergency)
+                raise TurnedBackError(Stop.in_emergency(emergency))
+            if late := deadline_stop(self._roll.until, fleet.states.values(), utcnow(), is_drained=True):
+                raise TurnedBackError(late)
             if check.node is None or check.node.uid != node.uid:
                 raise NotFoundError(f"node {name} was deleted", code=404)
             is_late = self._admitter.canaries.damage_wait(name) or self._admitter.has_missed_window(check.node)
@@ -232,7 +281,7 @@ class NodeRoll:
             "command": command_digest(roll.command),
         }
         self.draining = False
-        await fleet.advance(name, still_held, phase="running", drained=utcnow(), pods_moved=self._pods_moved, **started)
+        await fleet.advance(name, still_held, phase="running", drained=utcnow(), **self._costs(), **started)
         fleet.report("running", name)
         on_line = partial(fleet.report, "output", name, "")
         if roll.action:
@@ -250,6 +299,7 @@ class NodeRoll:
     async def _run_command(self, node: Node, on_line: Callable[[str], None]) -> tuple[str, bool]:
         """An ssh session can hang when its host reboots. Another command may have more to do after the reboot."""
         fleet, roll, output = self._fleet, self._roll, Wakeup()
+        command = Command(roll.command, roll.version)
 
         def has_returned() -> bool:
             return bool((now := fleet.nodes.get(node.name)) and now.ready and has_rebooted(now, node.boot_id))
@@ -260,7 +310,7 @@ class NodeRoll:
 
         async def hangs() -> str:
             await until(has_returned, fleet.nodes)
-            if is_session_on(roll.command, node):
+            if is_session_on(command, node):
                 return "its ssh session outlived the reboot"
             await asyncio.sleep(_LAG_SECONDS)
             self._on_wait(Wait(Code.CommandRunning, "it has rebooted, but its command has not ended"))
@@ -270,7 +320,7 @@ class NodeRoll:
                         await output.wait()
             return f"its command was silent for {format_duration(roll.ready_timeout)} after the reboot"
 
-        running = asyncio.create_task(run_command(roll.command, node, roll.command_timeout, on_output))
+        running = asyncio.create_task(run_command(command, node, roll.command_timeout, on_output))
         hanging = [asyncio.create_task(hangs())] if roll.expect_reboot else []
         try:
             await asyncio.wait([running, *hanging], return_when=asyncio.FIRST_COMPLETED)
@@ -302,7 +352,7 @@ class NodeRoll:
                 returning = (await until(fleet.claim_replacement, fleet.nodes)).name
             node = await wait_until_back(fleet.client, fleet.nodes, self._pods, returning, before, on_wait, on_warning)
             if roll.verify:
-                await verify(roll.verify, node, on_wait)
+                await verify(Command(roll.verify, roll.version), node, on_wait)
         return node
 
     async def _finish(self, node: Node) -> None:
@@ -310,13 +360,15 @@ class NodeRoll:
         moved = self._preemptions.added_to(fleet.states[name].moved)
         if self._roll.expect_replacement:
             fleet.states[name] = replace(fleet.states[name], moved=moved)
+            await run_after(fleet, name, node)
             await self._recover()
+            fleet.states[name] = replace(fleet.states[name], seconds=self._seconds())
             await self._retrying(lambda: fleet.replace(name, node))
         else:
             if not fleet.is_gone(name) and not is_held_by(node, fleet.holder):
                 message = f"node {name} was uncordoned by someone else before it was back"
                 self._report("warning", code="Uncordoned", message=message)
-            ended = {"phase": "recovering"} if moved else {"phase": "done", "finished": utcnow()}
+            ended = {"phase": "recovering"} if moved or self._roll.after else self._done()
             await self._retrying(lambda: self._release(failed=False, moved=moved, **ended))
         # Kubernetes lifts its own taints a moment later. Until then the next node's pods could not come here.
         await until(lambda: _takes_pods(fleet.nodes.get(node.name)), fleet.nodes, within=_LAG_SECONDS)
@@ -325,9 +377,16 @@ class NodeRoll:
     async def _end(self, message: str = "") -> None:
         fleet, name = self._fleet, self._name
         if name in fleet.states and fleet.states[name].phase == "recovering":
+            await run_after(fleet, name)
             await self._recover()
-            await self._retrying(lambda: fleet.advance(name, phase="done", failed=False, finished=utcnow(), moved=()))
+            await self._retrying(lambda: fleet.advance(name, failed=False, moved=(), **self._done()))
         fleet.report("rolled", name, message=message)
+
+    def _done(self) -> dict[str, Any]:
+        return {"phase": "done", "finished": utcnow(), "seconds": self._seconds()}
+
+    def _seconds(self) -> float | None:
+        return self._started_at and round(monotonic() - self._started_at, 2)
 
     async def _recover(self) -> None:
         fleet, state = self._fleet, self._fleet.states[self._name]

@@ -1,8 +1,8 @@
 """What a roll does to each node, and how fast. Durations are in seconds."""
 
-import math
 import re
 from collections.abc import Awaitable, Callable, Container
+from datetime import datetime
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +13,10 @@ from vacate.kube.selectors import is_label_key, is_label_value
 from vacate.limits import as_number
 
 Action = Callable[[str], Awaitable[object]]  # takes the node's name
+HOOKS = ("verify", "gate", "only_if", "before", "after")  # the options that are commands
+FAIL_ON = {"outage": "LastReplica", "lost-work": "RunningJob"}  # with the code by which a plan foresees each
+VERSION_PATTERN = r"[A-Za-z0-9][-A-Za-z0-9._+]{0,127}"
+_MOST_SECONDS = 1e10
 
 
 def check_name(name: str) -> None:
@@ -43,6 +47,15 @@ class RollOptions(msgspec.Struct, frozen=True, kw_only=True):
     expect_replacement: bool | None = None
     expect_changes: tuple[str, ...] = ()
     ignore_pools: bool = False
+    notice: float = 0
+    postpone_limit: float | None = None  # None: no limit
+    until: datetime | None = None
+    version: str = ""
+    only_if: tuple[str, ...] | None = None
+    before: tuple[str, ...] | None = None
+    after: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+    fail_on: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.action and (isinstance(self.command, str) or not self.command or not self.command[0]):
@@ -58,9 +71,21 @@ class RollOptions(msgspec.Struct, frozen=True, kw_only=True):
             raise ConfigError("give --expect-reboot or --expect-replacement, not both")
         if self.topology_key and not is_label_key(self.topology_key):
             raise ConfigError(f"--topology-key {self.topology_key!r} is not the key of a label")
-        for name in ("cooldown", "soak", "command_timeout", "ready_timeout"):
-            if not 0 <= getattr(self, name) < math.inf:
+        for name in ("cooldown", "soak", "command_timeout", "ready_timeout", "notice", "postpone_limit"):
+            if not 0 <= (getattr(self, name) or 0) <= _MOST_SECONDS:
                 raise ConfigError(f"{name} must be a number of seconds, 0 or more, not {getattr(self, name)!r}")
+        if self.version and not re.fullmatch(VERSION_PATTERN, self.version):
+            raise ConfigError(f"--version {self.version[:200]!r} must be up to 128 letters, digits and any of -._+")
+        if unknown := set(self.fail_on).difference(FAIL_ON):
+            raise ConfigError(f"--fail-on takes {' and '.join(FAIL_ON)}, not {min(unknown)!r}")
+
+    @property
+    def commands(self) -> list[tuple[str, ...]]:
+        return list(filter(None, (self.command, *(getattr(self, name) for name in HOOKS))))
+
+    @property
+    def hook_timeout(self) -> float:
+        return self.command_timeout or self.ready_timeout
 
     def drain_config(self, drain: DrainConfig, turned_off: Container[str] = ()) -> DrainConfig:
         """With what a roll does unasked, since it loses no data. An explicit `retry_denied` has no time limit."""

@@ -8,12 +8,15 @@ import msgspec
 from msgspec.structs import replace
 
 from vacate.admission.waves import Waves
+from vacate.api.maintenance import LostWork
 from vacate.kube.objects import Pod
 from vacate.nodes.rules import is_quorum_member
 from vacate.planning.evictions import Context
 from vacate.planning.planner import Drain, unchecked
 from vacate.planning.report import Finding, assemble
 from vacate.planning.subjects import nodes_of, subject_of
+from vacate.planning.tenant_checks import LimitOf, TenantChecks
+from vacate.tenants.work import Risk
 from vacate.text import name_some
 
 _PASSES = 4  # keeping nodes apart makes new waves, which are simulated in turn
@@ -23,6 +26,7 @@ class RollPlan(msgspec.Struct, frozen=True):
     findings: Sequence[Finding] = ()
     waves: Waves | None = None
     serial: frozenset[str] = frozenset()  # of these nodes, only one may be in progress
+    lost_work: Mapping[str, tuple[LostWork, ...]] = {}  # by node, if each were drained now
 
 
 def plan_roll(
@@ -31,18 +35,23 @@ def plan_roll(
     names: Collection[str],
     limit: int,
     waves_with: Callable[[Collection[str]], Waves],
+    limit_of: LimitOf = lambda node: None,
 ) -> RollPlan:
     """`names` are the nodes still to drain. `waves_with` takes the nodes that must go one at a time."""
-    return _Planner(context, zones, names, limit).plan(waves_with)
+    return _Planner(context, zones, names, limit, TenantChecks(context, limit_of)).plan(waves_with)
 
 
 class _Outcome(NamedTuple):
     findings: list[Finding]
     stuck: list[Pod]
+    risks: list[Risk]
 
 
 class _Planner:
-    def __init__(self, context: Context, zones: Mapping[str, str], names: Collection[str], limit: int) -> None:
+    def __init__(
+        self, context: Context, zones: Mapping[str, str], names: Collection[str], limit: int, tenants: TenantChecks
+    ) -> None:
+        self._tenants = tenants
         self._context, self._zones, self._names, self._limit = context, zones, frozenset(names), limit
         self._outcomes: dict[frozenset[str], _Outcome] = {}
 
@@ -61,13 +70,16 @@ class _Planner:
         fix = "To roll them together, add a node that can take these pods"
         deadlocks = (Finding("Deadlock", "warning", subject_of(pod), message, fix, nodes_of([pod])) for pod in waiting)
         findings = (*unchecked(self._context), *alone, *deadlocks, *self._in_waves(waves, alone))
-        return RollPlan(assemble((), findings).findings, waves, frozenset(serial))
+        counted = set[str]()
+        order = (name for wave in waves for name in wave if name in self._names)
+        lost = {name: self._tenants.lost_work(self._drain(frozenset([name])).risks, counted) for name in order}
+        return RollPlan(assemble((), findings).findings, waves, frozenset(serial), {k: v for k, v in lost.items() if v})
 
     def _drain(self, nodes: frozenset[str]) -> _Outcome:
         if nodes not in self._outcomes:
-            drain = Drain(self._context, sorted(nodes))
+            drain = Drain(self._context, sorted(nodes), self._tenants)
             findings = list(drain.findings()) if len(nodes) <= self._limit else []  # more are no wave
-            self._outcomes[nodes] = _Outcome(findings, drain.stuck())
+            self._outcomes[nodes] = _Outcome(findings, drain.stuck(), list(drain.risks.values()))
         return self._outcomes[nodes]
 
     def _groups(self, waves: Waves) -> Iterator[frozenset[str]]:

@@ -12,6 +12,7 @@ from vacate.admission.states import Held, PoolHistory, PoolState, Request, merge
 from vacate.api.keys import HELD_BY, MAINTENANCE_HOLDER
 from vacate.api.maintenance import Maintenance, node_name_of
 from vacate.clock import monotonic, utcnow
+from vacate.drain.config import DrainConfig
 from vacate.kube.objects import Node
 from vacate.nodes.probe import has_probe
 from vacate.nodes.record import holders, own_labels
@@ -19,6 +20,8 @@ from vacate.nodes.rules import is_quorum_member
 from vacate.roll.canaries import Canaries
 from vacate.roll.fleet import Fleet
 from vacate.roll.shared import Shared
+from vacate.roll.tenants import RollTenants
+from vacate.tenants.tenancy import Tenancy
 from vacate.text import name_some
 from vacate.waits import Code, Wait
 
@@ -38,16 +41,29 @@ def _is_vague(wait: Wait | None) -> bool:
 class RollQueue:
     """`active` has the nodes whose turn is in progress."""
 
-    def __init__(self, fleet: Fleet, shared: Shared, canaries: Canaries, active: Collection[str]) -> None:
-        self.canaries = canaries
+    def __init__(
+        self,
+        fleet: Fleet,
+        shared: Shared,
+        canaries: Canaries,
+        active: Collection[str],
+        tenancy: Tenancy,
+        config: DrainConfig,
+    ) -> None:
+        self.canaries, self.tenants = canaries, RollTenants(fleet, shared, tenancy, config, lambda: self.index)
         self._fleet, self._shared, self._active, options = fleet, shared, active, fleet.options
-        self.limit = options.limit(len(fleet.states))
+        self.limit = fleet.limit
         self._pool = Pool(
-            name=ROLL_POOL, max_unavailable=self.limit, topology_key=options.topology_key, cooldown=options.cooldown
+            name=ROLL_POOL,
+            max_unavailable=self.limit,
+            topology_key=options.topology_key,
+            cooldown=options.cooldown,
+            notice=options.notice,
+            postpone_limit=options.postpone_limit,
         )
         self.index = PoolIndex((), {}, ())
         self._last_zone: str | None = None
-        self._told: dict[str, Wait] = {}  # the people's holds of which it has warned
+        self._told: dict[str, Wait] = {}  # the holds and postponements of which it has warned
         self._probes: dict[str, float] = {}  # when each was first seen
         self.serial: Collection[str] = ()  # the nodes whose drains could wait for each other
         self.undrainable: Mapping[str, Wait] = {}  # the nodes whose drains cannot end while they are unreachable
@@ -55,7 +71,7 @@ class RollQueue:
     def update_pools(self) -> None:
         """Call before each decision."""
         fleet, declared = self._fleet, self._shared.pools
-        own = {ROLL_POOL: (replace(self._pool, members=frozenset(fleet.states)),)}
+        own = {ROLL_POOL: (replace(self._pool, members=frozenset((*fleet.states, *fleet.omitted))),)}
         if self.index.supplied != own or self.index.declared != {pool.name: pool for pool in declared}:
             self.index = PoolIndex(declared, own, fleet.nodes.values())
         self.index.damaged = self.canaries.damage.nodes
@@ -126,8 +142,12 @@ class RollQueue:
     def _halts(self) -> dict[str, Standing]:
         fleet, options = self._fleet, self._fleet.options
         halts = {name: f"what failed last time goes first: {name}" for name, s in fleet.states.items() if s.failed}
-        for name in fleet.missing if options.canary and not options.expect_replacement else ():
-            halts[name] = f"node {name} has gone since it had the command. If that is not the cause, pass --canary=0"
+        for name in (
+            fleet.missing.difference(options.exclude) if options.canary and not options.expect_replacement else ()
+        ):
+            halts[name] = (
+                f"node {name} has gone since it had the command. If that is not the cause, pass --exclude {name}"
+            )
         return {name: Standing("Failed", message) for name, message in halts.items()}
 
     def _request(self, node: Node, is_shared: bool) -> Request:
@@ -138,7 +158,18 @@ class RollQueue:
         if not self._fleet.needs_command(name):  # it only has to come back, which no pool may hold up
             return Request(name, name, state, (), labels)
         pools, others = index.must_fit(name, ROLL_POOL), self._shared.maintenances
-        if (blocked := self._fleet.person_wait(node)) and self._told.get(name) != blocked:
+        tenant_wait, cost = self.tenants.in_queue(node)
+        tenant_wait = None if state == "held" else tenant_wait
+        blocked = self._fleet.person_wait(node) or tenant_wait
+        is_news = blocked and (
+            name not in self._told or (blocked.code is Code.HeldByPerson and self._told[name] != blocked)
+        )
+        if (
+            blocked
+            and is_news
+            and blocked.code is not Code.Notice
+            and (self._fleet.has_begun or blocked is not tenant_wait)
+        ):
             self._told[name] = blocked
             self._fleet.warn(blocked.code, f"the roll leaves a node for later: {blocked}")
         blocked = blocked or index.removal_wait(node) or (self.undrainable.get(name) if node.unreachable else None)
@@ -149,7 +180,7 @@ class RollQueue:
             blocked = blocked or Wait(Code.Deadlock, message)
         # A bad update must not reach further nodes just because the roll was run again.
         updates = () if self._fleet.states[name].is_begun else (_COMMAND,)
-        return Request(name, name, state, pools, labels, updates=updates, blocked=blocked)
+        return Request(name, name, state, pools, labels, updates=updates, blocked=blocked, cost=cost)
 
     def states(self, asked: str = "") -> dict[str, PoolState]:
         """`asked` is the node that the leader may be admitting for this roll."""

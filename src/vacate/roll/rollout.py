@@ -1,110 +1,48 @@
-"""Finds a roll's nodes, plans, and starts each node when it may go."""
+"""Runs a roll: starts each node when it may go, and stops when it must."""
 
 import asyncio
 import math
 import random
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime
 from functools import partial
 
-from msgspec.structs import replace
-
-from vacate.admission.waves import Forecast, Waves
-from vacate.api.keys import NAMESPACE, ROLL_HOLDER
+from vacate.api.maintenance import LostWork
 from vacate.clock import monotonic, utcnow
-from vacate.drain.config import DrainConfig
 from vacate.drain.context import Engine
-from vacate.drain.events import Event, Reporter, error_code
-from vacate.drain.informers import InformerFactory
+from vacate.drain.events import Reporter, error_code
 from vacate.drain.operations import clean_up
 from vacate.drain.progress import OnProgress
-from vacate.drain.room import GaveWayError, has_autoscaler
+from vacate.drain.room import GaveWayError
 from vacate.durations import format_duration
 from vacate.errors import ApiError, ConfigError, VacateError
 from vacate.health.preemptions import Preemptions
 from vacate.health.watch import WATCH_SECONDS
-from vacate.kube.client import Client
-from vacate.kube.informer import Informer
-from vacate.kube.kinds import NODES, PODS
-from vacate.kube.objects import Node
-from vacate.kube.recorder import Recorder
 from vacate.kube.replies import is_refusal
-from vacate.kube.selectors import parse_selector
-from vacate.nodes.cordon import find_nodes_as, hold, identify, local_holder
 from vacate.nodes.lock import NodeLock
 from vacate.nodes.taints import set_taint
-from vacate.planning.planner import read_cluster
-from vacate.planning.report import Finding
-from vacate.roll.admitter import RollAdmitter
-from vacate.roll.cleanup import clear_node, for_each
-from vacate.roll.command import check_command
-from vacate.roll.events import EmergencyStopError, OnRollEvent, RollError, RollEvent
+from vacate.roll.admitter import FOR_OTHERS, RollAdmitter
+from vacate.roll.cleanup import clear_node, for_each, give_up_node
+from vacate.roll.command import Command, check_command
+from vacate.roll.events import RollError, RollStoppedError
 from vacate.roll.evictions import EvictionIndex
 from vacate.roll.fleet import Fleet
+from vacate.roll.hooks import needs_nothing, run_after
 from vacate.roll.node_roll import NodeRoll, TurnedBackError
-from vacate.roll.options import RollOptions
-from vacate.roll.plan import plan_roll
-from vacate.roll.recording import record
+from vacate.roll.preview import Preview
 from vacate.roll.run_lock import RunLock
 from vacate.roll.shared import Shared
-from vacate.roll.state import TODO_TAINT, digest, roll_of
+from vacate.roll.state import TODO_TAINT, roll_of
+from vacate.roll.stops import Stop, deadline_stop, is_paused, pause_stop
 from vacate.tasks import gather, stop
+from vacate.tenants.index import job_of
+from vacate.tenants.tenancy import Tenancy
+from vacate.tenants.work import describe_losses
 from vacate.waits import Code, Wait
 
 _LOOK_SECONDS = 1.0  # no watch says that an informer's error is over, or that a leader has gone silent
 _LONGEST_SLEEP_SECONDS = 30.0  # the time of day can jump
-
-
-@asynccontextmanager
-async def open_roll(
-    client: Client,
-    names: Sequence[str],
-    selector: str,
-    options: RollOptions,
-    drain: DrainConfig,
-    on_event: OnRollEvent = lambda event: None,
-    on_progress: OnProgress | None = None,
-) -> AsyncIterator["Roll"]:
-    """Find the roll's nodes, and how far an earlier run got. Nothing is written before `Roll.run`."""
-    roll = options.name or digest(names, selector, options.command)
-    holder = local_holder(ROLL_HOLDER + roll, drain.reason)
-
-    def send(event: Event | RollEvent) -> None:
-        record(recorder, holder, event)
-        on_event(event)
-
-    async with Recorder(client, quiet=True).running() as recorder, Informer(client, NODES) as nodes:
-        resuming = any(roll_of(node) == roll for node in nodes.values())
-        if resuming:  # the command may have deleted some
-            names = [name for name in names if nodes.get(name)]
-        if resuming and not (names or selector):
-            selected, holder = list[Node](), await identify(client, holder)
-        elif options.name and not (names or selector):
-            raise ConfigError(
-                f"no unfinished roll is named {roll}. To begin one, name its nodes or select them with -l"
-            )
-        elif not names and (wanted := parse_selector(selector)).match_expressions:  # without a second list of them
-            selected, holder = (
-                [node for node in nodes.values() if wanted.matches(node.labels)],
-                await identify(client, holder),
-            )
-        else:
-            selected, holder = await find_nodes_as(client, names, selector, holder)
-        async with AsyncExitStack() as stack:
-            fleet = Fleet(client, nodes, selected, selector, holder, options, drain.timeout, send)
-            fleet.note_named(names)
-            shared = Shared(client, stack, fleet.warn, ignore_pools=options.ignore_pools)
-            pods = Informer(client, PODS)
-            await gather((stack.enter_async_context(pods), shared.refresh()))
-            informers, drain = InformerFactory(client, nodes, pods), replace(drain, step_namespace=NAMESPACE)
-            index = EvictionIndex(pods, await stack.enter_async_context(informers.pdbs()), drain)
-            found = Roll(
-                Engine(client, informers), fleet, shared, stack.enter_context(index.following()), drain, on_progress
-            )
-            stack.enter_context(nodes.listen(found.admitter.queue.node_changed, shared.changed.set))
-            stack.enter_context(found.admitter.canaries.watch.following())
-            stack.enter_context(pods.listen(found.preemptions.on_pod))
-            yield found
 
 
 class Roll:
@@ -114,78 +52,30 @@ class Roll:
         fleet: Fleet,
         shared: Shared,
         evictions: EvictionIndex,
-        drain: DrainConfig,
+        tenancy: Tenancy,
         on_progress: OnProgress | None,
     ) -> None:
         self._engine, self.fleet, self.pods, self._evictions = engine, fleet, evictions.pods, evictions
-        self._options, self._drain, self._on_progress = (options := fleet.options), drain, on_progress
+        self._options, self._drain, self._on_progress = (options := fleet.options), evictions.config, on_progress
         self._active: dict[str, tuple[NodeRoll, asyncio.Task[None]]] = {}
-        self.admitter = RollAdmitter(fleet, shared, evictions, self._active)
+        self.admitter = RollAdmitter(fleet, shared, evictions, self._active, tenancy)
+        self._tenants, fleet.on_lost_work = self.admitter.queue.tenants, self._lost_work
         self.limit, self._changed = self.admitter.queue.limit, shared.changed
         self.preemptions = Preemptions(self.pods)
-        self.begun, self._steers, self._is_halted = False, options.taint, False
-        self._forecast: Forecast | None = None
+        self._steers, self._is_halted = options.taint, False
+        self.preview = Preview(fleet, self.admitter, evictions)
         self._run_lock = RunLock(fleet)
         self._started: set[str] = set()
         self._failures: dict[str, VacateError] = {}
-        self._stop: Wait | None = None  # the emergency stop, once it has been seen
+        self._harm = ""  # what has happened that `--fail-on` names
+        self._stop: Stop | None = None
         self._wait: Wait | None = None
         self._idle_since = 0.0
-        for command in filter(None, (options.command, options.verify, options.gate)):
-            check_command(command, [fleet.initial[name] for name in fleet.unfinished])
+        for command in options.commands:
+            check_command(Command(command, options.version), [fleet.initial[name] for name in fleet.unfinished])
         key, members = options.topology_key, list(fleet.initial.values())
         if key and members and all(key not in node.labels for node in members):
             raise ConfigError(f"none of these nodes has the label {key}: check --topology-key")
-
-    async def findings(self) -> list[Finding]:
-        """Plan the roll, which then keeps apart the nodes that could deadlock.
-
-        It waits for a PDB that is only exhausted for now, for room where an autoscaler can add it, and for an
-        unreachable node that was only selected.
-        """
-        fleet = self.fleet
-        names = [name for name in fleet.unfinished if fleet.needs_command(name)]
-        if not names:
-            return []
-        before = self._evictions.allowed()
-        context = await read_cluster(fleet.client, names, self._drain, try_dry_run=self._drain.dry_run != "client")
-        zones = {name: node.labels.get(self._options.topology_key, "") for name, node in fleet.initial.items()}
-        plan = plan_roll(context, zones, names, self.limit, self._waves)
-        self.admitter.queue.serial = plan.serial
-        # A PDB that allows a disruption and still blocks is one that the drain itself would use up for good.
-        allowing = {
-            f"poddisruptionbudget/{key}" for key, left in self._evictions.allowed().items() if left and before.get(key)
-        }
-        lacks_room = any(item.code == "NoRoom" and item.severity == "blocker" for item in plan.findings)
-        may_grow = lacks_room and await has_autoscaler(fleet.client, fleet.nodes.values())
-        dead = [item for item in plan.findings if item.code == "NodeUnreachable" and item.severity == "blocker"]
-        dead = [item for item in dead if not any(fleet.states[name].is_named for name in item.nodes)]
-        self.admitter.queue.undrainable = {
-            name: Wait(Code.NodeUnreachable, f"node {name} is left until it is Ready: {item.message}", item.fix)
-            for item in dead
-            for name in item.nodes
-        }
-
-        def may_pass(item: Finding) -> bool:
-            is_exhausted = item.code == "BudgetExhausted" and item.object not in allowing
-            return is_exhausted or (item.code == "NoRoom" and may_grow) or item in dead
-
-        return [replace(item, severity="warning") if may_pass(item) else item for item in plan.findings]
-
-    def forecast(self) -> Forecast:
-        """The nodes that this run would take, in order and with those that go together, if nothing changed."""
-        planned, obstacle = self._forecast = self._forecast or self.admitter.forecast(())
-        taken = set([name for wave in planned for name in wave][: self._options.pause_after or None])
-        return Forecast([part for wave in planned if (part := [name for name in wave if name in taken])], obstacle)
-
-    def _waves(self, serial: Collection[str]) -> Waves:
-        self._forecast = self.admitter.forecast(serial)
-        return self._forecast.waves
-
-    async def try_cordons(self) -> None:
-        """Ask the API server whether it would accept each cordon."""
-        fleet = self.fleet
-        await for_each(fleet.unfinished, lambda name: hold(fleet.client, fleet.initial[name], fleet.holder, "server"))
 
     async def run(self) -> None:
         """Roll every unfinished node and remove the annotations. After an error or a pause they stay."""
@@ -193,12 +83,17 @@ class Roll:
         if self._drain.dry_run != "none":
             raise ConfigError("a dry run cannot roll nodes: ask for their order instead")
         if fleet.unfinished and (emergency := await self.admitter.shared.confirm_stop()):
-            raise self._stopped_by(emergency)
+            raise self._stopped_by(Stop.in_emergency(emergency))
+        if fleet.unfinished and (due := self._due_stop()):
+            raise self._stopped_by(due)
         try:
             await self._run_lock.acquire()
-            self.begun = True
+            fleet.has_begun = True
             fleet.report("begun", code="Resumed" if fleet.resumed else "")
             await for_each(list(fleet.states), self._join)
+            await fleet.record_missing()
+            await for_each(sorted(fleet.omitted), self._omit)
+            await self._ask_waiting_nodes()
             await self._roll_all()
             await self._pass_last_checks()
         finally:
@@ -207,11 +102,13 @@ class Roll:
             await gather(node_roll.settle(failed=False) for node_roll, _ in self._active.values())
             self._active.clear()
             report = Reporter("", fleet.on_event)
-            if self.begun:
+            if fleet.has_begun:
                 await clean_up(self.admitter.give_back(asking=False), "give back its slots", report)
             # A stopped roll may stay so for days, and must not skew the scheduler meanwhile.
             await clean_up(for_each(fleet.unfinished, self._set_taint), "untaint", report)
             await self._run_lock.release()
+        if self._harm:
+            raise RollError(self._harm)
         if not fleet.unfinished:
             await self._close()
             fleet.report("completed")
@@ -220,10 +117,48 @@ class Roll:
         else:
             fleet.report("stopped", code="PauseAfter")
 
-    def _stopped_by(self, emergency: Wait) -> EmergencyStopError:
-        message = f"it needs {emergency.message}, with `vacate resume --all`"
-        self.fleet.report("stopped", code="EmergencyStop", message=message)
-        return EmergencyStopError(f"the roll has stopped with nodes left: {message}")
+    def note_harm(self, harm: str, message: str) -> None:
+        """Stop as after a failure, if `--fail-on` names the harm."""
+        if harm in self._options.fail_on and not self._harm:
+            self._harm = f"{message}, so no further node starts (--fail-on {harm})"
+            self._changed.set()
+
+    def _lost_work(self, name: str, lost: Sequence[LostWork]) -> None:
+        self.note_harm("lost-work", f"the drain of {name} lost work ({describe_losses(lost)})")
+
+    def _due_stop(self) -> Stop | None:
+        """One under which no command starts."""
+        fleet, emergency = self.fleet, self.admitter.shared.stop
+        return (
+            (emergency and Stop.in_emergency(emergency))
+            or pause_stop(fleet.name, fleet.nodes.by(is_paused, True))
+            or deadline_stop(self._options.until, (), utcnow())
+        )
+
+    def _stopped_by(self, why: Stop) -> RollStoppedError:
+        self.fleet.report("stopped", code=why.code, message=why.message)
+        return RollStoppedError(f"the roll has stopped with nodes left: {why.message}")
+
+    async def _omit(self, name: str) -> None:
+        fleet, node = self.fleet, self.fleet.nodes.get(name)
+        if (code := fleet.omitted[name]) == "HasVersion":
+            return fleet.report("omitted", name, code, f"it has had version {self._options.version}")
+        if node and roll_of(node) == fleet.name:
+            await give_up_node(fleet.client, node, fleet.on_event)
+        return fleet.report("omitted", name, code, "it is excluded")
+
+    async def _ask_waiting_nodes(self) -> None:
+        """Run `--only-if` early where pods would be told or awaited, which is needless if the node needs nothing."""
+        fleet = self.fleet
+
+        async def ask(name: str) -> None:
+            node = fleet.nodes.get(name)
+            if node and not (fleet.states[name].is_begun or fleet.person_wait(node)) and self._tenants.would_wait(node):
+                with suppress(RollError):  # it is asked again in its turn, and fails then
+                    await needs_nothing(fleet, node)
+
+        self.admitter.queue.update_pools()
+        await for_each(fleet.unfinished if self._options.only_if else (), ask)
 
     async def _join(self, name: str) -> None:
         if self._steers and not self.fleet.states[name].is_done:
@@ -244,9 +179,11 @@ class Roll:
 
     async def _roll_all(self) -> None:
         self._idle_since = monotonic()
+        if self._tenants.tenancy.unchecked and any(map(job_of, self.pods.values())):
+            self.fleet.warn("NotChecked", self._tenants.tenancy.unchecked)
         while True:
-            if emergency := self.admitter.shared.stop:
-                self._stop = emergency
+            if (due := self._due_stop()) or self._harm:
+                self._stop = due
                 self._abandon_drains()
             await self._collect()
             await self._act_on_damage()
@@ -255,12 +192,15 @@ class Roll:
                     self.fleet.drop(name)
             await self._run_lock.follow_deletion()
             await self.fleet.record_missing()
+            await self._tenants.record_notices()
             if not self._active and (self._is_stopping() or not self.fleet.unfinished):
                 break
             await self.admitter.give_back(asking=self._has_room())
             pause = await self._start_nodes()
             await self.admitter.give_back(asking=self._has_room())
-            await self._changed.wait(min(pause or math.inf, WATCH_SECONDS))
+            until = self._options.until
+            left = max(0, (until - utcnow()).total_seconds()) if until else 0
+            await self._changed.wait(min(pause or math.inf, left or math.inf, WATCH_SECONDS))
         if self._failures:
             causes = "\n".join(f"node {name} failed: {cause}" for name, cause in self._failures.items())
             failures = {name: str(error) for name, error in self._failures.items()}
@@ -309,6 +249,7 @@ class Roll:
                 self._stop = error.stop
                 self._abandon_drains()
             await node_roll.settle(failed=False)
+            await self._undo_before(name)
             await asyncio.sleep(random.uniform(0, 0.5))  # two that gave way to each other must not tie again
         except VacateError as error:
             self._failures[name] = error
@@ -316,12 +257,24 @@ class Roll:
             node_roll.draining = False
             self._abandon_drains()
             await node_roll.settle(failed=True)
+            await self._undo_before(name)
+        else:
+            if name in self.fleet.states and self.fleet.states[name].needed_nothing:
+                self._started.discard(name)
+
+    async def _undo_before(self, name: str) -> None:
+        """For a node that is in service again without having had the command."""
+        if name in self.fleet.states and self.fleet.states[name].phase == "todo":
+            try:
+                await run_after(self.fleet, name)
+            except VacateError as error:
+                self._failures.setdefault(name, error)
 
     def _abandon_drains(self, of: Callable[[str], bool] = lambda name: True) -> None:
         """Commands under way may finish, but no other starts."""
         for name, (node_roll, task) in self._active.items():
-            if node_roll.draining and not node_roll.cancelled and of(name):
-                node_roll.cancelled = task.cancel()
+            if of(name):
+                node_roll.cancel(task)
 
     async def _collect(self) -> None:
         for name, (node_roll, task) in list(self._active.items()):
@@ -329,6 +282,7 @@ class Roll:
                 if task.cancelled():
                     self._started.discard(name)
                     await node_roll.settle(failed=False)
+                    await self._undo_before(name)
                 else:
                     task.result()
                 del self._active[name]
@@ -337,7 +291,7 @@ class Roll:
                     self._idle_since = monotonic()
 
     def _is_stopping(self) -> bool:
-        return bool(self._failures or self._stop) or 0 < self._options.pause_after <= len(self._started)
+        return bool(self._failures or self._stop or self._harm) or 0 < self._options.pause_after <= len(self._started)
 
     def _has_room(self) -> bool:
         return len(self._active) < self.limit and not (self._is_stopping() or self.admitter.shared.stop)
@@ -346,6 +300,9 @@ class Roll:
         """Start all that may go. Return the seconds after which to look again, if no watch would say when."""
         while self._has_room():
             draining = [name for name, (node_roll, _) in self._active.items() if node_roll.draining]
+            if late := self._too_late(utcnow()):
+                self._stop_softly(late)
+                break
             choice = await self.admitter.choose(draining)
             if isinstance(choice, Wait):
                 return self._waits(choice)
@@ -353,6 +310,15 @@ class Roll:
                 break
             self._start(choice)
         return None
+
+    def _too_late(self, start: datetime) -> Stop | None:
+        is_left = any(name not in self._active for name in self.fleet.unfinished)
+        return deadline_stop(self._options.until, self.fleet.states.values(), start) if is_left else None
+
+    def _stop_softly(self, why: Stop) -> None:
+        """The nodes in progress go on."""
+        self._stop = why
+        self._changed.set()
 
     def _start(self, name: str) -> None:
         fleet = self.fleet
@@ -377,10 +343,15 @@ class Roll:
         if self._active or wait.until or (is_news and not is_brief):
             self._idle_since = monotonic()
         if is_news and not is_brief and not (self._active and is_routine):
-            self._wait = wait
+            self._wait, self.fleet.waits_until = wait, wait.until
             self.fleet.report("paused", code=wait.code, message=wait.message)
         timeout = self._options.ready_timeout
-        if timeout and monotonic() >= self._idle_since + timeout:
+        is_timed = all(item.until and item.code is not Code.Postponed for item in self.admitter.waits.values())
+        if wait.until and is_timed and not self._active and (late := self._too_late(wait.until)):
+            self._stop_softly(Stop(late.code, f"{late.message}, as {wait.message}"))
+        elif timeout and monotonic() >= self._idle_since + timeout and wait.code in FOR_OTHERS:
+            self._stop_softly(Stop(wait.code, f"only postponed or held nodes are left: {wait}"))
+        elif timeout and monotonic() >= self._idle_since + timeout:
             raise RollError(f"{failure} for {format_duration(timeout)} (--ready-timeout): {wait}")
         left = (wait.until - utcnow()).total_seconds() if wait.until else 0
         return min(left, _LONGEST_SLEEP_SECONDS) if left > 0 else min(timeout or math.inf, _LOOK_SECONDS)

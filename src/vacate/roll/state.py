@@ -7,15 +7,16 @@ from typing import Literal
 
 import msgspec
 
-from vacate.api.keys import ROLL
-from vacate.api.maintenance import Baseline, MovedPods, WorkloadsBefore
+from vacate.api.keys import PROGRESS_PREFIX, ROLL
+from vacate.api.maintenance import Baseline, LostWork, MovedPods, WorkloadsBefore
+from vacate.api.results import NodeResult, read_result
 from vacate.errors import ConfigError
 from vacate.health.back import Before, has_rebooted
 from vacate.kube.objects import CORDON_TAINT, Node, Taint
 from vacate.kube.selectors import parse_selector
 from vacate.kube.writes import Patch
 from vacate.nodes.taints import changed_taints, has_taint, taint_id
-from vacate.roll.options import RollOptions
+from vacate.roll.options import HOOKS, RollOptions
 
 VERSION = 1
 TODO_TAINT = Taint(ROLL, "todo", "PreferNoSchedule")  # so that evicted pods prefer the finished nodes
@@ -33,6 +34,10 @@ class Checks(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_def
     expect_changes: tuple[str, ...] = ()
     verify: bool = False
     gate: bool = False
+    only_if: bool = False
+    before: bool = False
+    after: bool = False
+    version: str = ""  # of the update
 
 
 class RollState(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -57,6 +62,12 @@ class RollState(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     drained: datetime | None = None
     ran: datetime | None = None  # when the command ended
     pods_moved: int | None = None
+    lost_work: tuple[LostWork, ...] = ()
+    seconds: float | None = None  # how long its turn took, if one run saw it all, without the wait for postponing pods
+    due: datetime | None = None  # when it joined the roll
+    noticed: datetime | None = None  # when its pods were given notice
+    needed_nothing: bool = False  # by --only-if; then it is done
+    owes_after: bool = False  # --after has yet to succeed, since the node's turn began
 
     @property
     def is_done(self) -> bool:
@@ -77,16 +88,17 @@ def checks_of(options: RollOptions) -> Checks:
         expect_reboot=bool(options.expect_reboot),
         expect_replacement=bool(options.expect_replacement),
         expect_changes=options.expect_changes,
-        verify=bool(options.verify),
-        gate=bool(options.gate),
+        version=options.version,
+        **{hook: bool(getattr(options, hook)) for hook in HOOKS},
     )
 
 
 def resumed_options(options: RollOptions, stored: Iterable[Checks | None]) -> RollOptions:
     """With the checks of earlier runs, except those that this one has turned off by name."""
     earlier = set(filter(None, stored))
-    for flag in ("verify", "gate"):
-        if getattr(options, flag) is None and any(getattr(checks, flag) for checks in earlier):
+    for hook in HOOKS:
+        if getattr(options, hook) is None and any(getattr(checks, hook) for checks in earlier):
+            flag = hook.replace("_", "-")
             raise ConfigError(
                 f"this roll began with --{flag}, whose command is not stored. Nothing was changed. "
                 f"Give it again, or go on without it by giving an empty one: --{flag} ''"
@@ -96,8 +108,9 @@ def resumed_options(options: RollOptions, stored: Iterable[Checks | None]) -> Ro
         reboot = reboot is None and any(checks.expect_reboot for checks in earlier)
         replacement = replacement is None and not reboot and any(checks.expect_replacement for checks in earlier)
     changes = tuple(sorted(set(options.expect_changes).union(*(checks.expect_changes for checks in earlier))))
+    version = options.version or max((checks.version for checks in earlier), default="")
     return msgspec.structs.replace(
-        options, expect_reboot=reboot, expect_replacement=replacement, expect_changes=changes
+        options, expect_reboot=reboot, expect_replacement=replacement, expect_changes=changes, version=version
     )
 
 
@@ -109,6 +122,26 @@ def digest(names: Sequence[str], selector: str, command: Sequence[str]) -> str:
 
 def command_digest(command: Sequence[str]) -> str:
     return digest((), "", command)
+
+
+def result_key(options: RollOptions) -> str:
+    """Where a node records its `--version`. A roll with no name is known by its command, whatever it selects."""
+    return PROGRESS_PREFIX + (options.name or f"roll-{command_digest(options.command)}")
+
+
+def has_version(node: Node, options: RollOptions) -> bool:
+    if not options.version:
+        return False
+    result = read_result(node, result_key(options))
+    return result.version == options.version and not result.failed
+
+
+def with_result(state: RollState, options: RollOptions, patch: Patch | None) -> Patch | None:
+    """Add the version to the patch that finishes a node."""
+    if not (patch and options.version and state.phase == "done") or state.needed_nothing:
+        return patch
+    result = {result_key(options): msgspec.json.encode(NodeResult(options.version, state.finished)).decode()}
+    return patch | {"metadata": patch["metadata"] | {"annotations": patch["metadata"]["annotations"] | result}}
 
 
 def state_of(node: Node) -> RollState | None:

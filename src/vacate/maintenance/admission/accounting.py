@@ -1,7 +1,7 @@
 """Turns the cache and the ledger into what `admit` decides on: the pools' states, and the requests."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 from msgspec.structs import replace
 
@@ -25,6 +25,7 @@ from vacate.api.maintenance import Maintenance, node_name_of
 from vacate.clock import utcnow
 from vacate.maintenance.admission.gates import Gates
 from vacate.maintenance.admission.ledger import Entries, Slot
+from vacate.maintenance.admission.tenants import TenantTerms
 from vacate.maintenance.cache import Cache
 from vacate.maintenance.machines import is_newer, recorded_node
 from vacate.nodes.record import holders, own_labels
@@ -62,8 +63,9 @@ def _replacement_of(item: Maintenance) -> str:
 
 
 class Accounting:
-    def __init__(self, cache: Cache, gates: Gates) -> None:
+    def __init__(self, cache: Cache, gates: Gates, on_told: Callable[[str], None]) -> None:
         self._cache, self._gates = cache, gates
+        self.tenants = TenantTerms(cache, lambda: self.index, on_told)
         self.built: PoolIndex | None = None  # None after a pool has changed
 
     @property
@@ -109,6 +111,7 @@ class Accounting:
         # An update waits for a node that is being removed, unless it is to remove it too.
         is_update = (updates or item.roll) and spec.after_steps != "Remove" and spec.deadline is None
         cordon_due = name in entries.nodes and name not in entries.held
+        tenant_wait, cost = self.tenants.in_queue(item, node)
         return Request(
             item.uid,
             name,
@@ -125,7 +128,9 @@ class Accounting:
             blocked=exclusion_wait(holding, exclusive=spec.exclusive)
             or self._cache.damage_wait(item)
             or (rule_wait(item, node) if spec.deadline is None else None)
-            or (index.removal_wait(node) if is_update else None),
+            or (index.removal_wait(node) if is_update else None)
+            or tenant_wait,
+            cost=cost,
         )
 
     def pool_states(self, entries: Entries) -> dict[str, PoolState]:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import islice
 
 from msgspec.structs import replace
@@ -36,6 +37,7 @@ OnChange = Callable[[str, str], None]  # with a Maintenance's name and UID
 MOST_UNRECORDED_CORDONS = 500  # early cordons that no status has yet, and that so take space in the ledger
 _RESERVED_SECONDS = 2.0  # how long the others in its pools wait for a candidate
 _NEXT_CANDIDATE_SECONDS = 0.05  # most candidates are done by then, which saves a pass
+_TENANTS_SECONDS = 0.25
 _MOST_CANDIDATES = 10  # behind a slow webhook, more would take up all of the client's connections
 _STALE = Wait(
     Code.StaleView, "the API server to take a write to a node, and the controller's view of the cluster to catch up"
@@ -56,7 +58,7 @@ class Admitter:
     def __init__(self, cache: Cache, on_pass: Callable[[], None], on_change: OnChange) -> None:
         self._cache, self._on_pass, self._on_change = cache, on_pass, on_change
         self._gates = Gates(cache, self.wake)
-        self.accounting = Accounting(cache, self._gates)
+        self.accounting = Accounting(cache, self._gates, self._outdate)
         self.ledger = Ledger(
             cache.client,
             cache.namespace,
@@ -70,6 +72,7 @@ class Admitter:
         self.busy_at = 0.0  # when a node last started or returned, on the monotonic clock
         self._index: PoolIndex | None = None  # the one that the queue's requests were made from
         self._pace = Pace()
+        self._soonest: datetime | None = None  # when time alone ends one of the waits
         self._passes: WorkQueue[str] = WorkQueue("admission", self._pass)
         self._admissions = WorkQueue("candidates", self._admit, on_result=self._tried)
         self._upkeep: WorkQueue[str] = WorkQueue("ledger", self._update_ledger)
@@ -81,13 +84,25 @@ class Admitter:
     def wake(self) -> None:
         self._passes.enqueue("queue")
 
+    def tenants_changed(self) -> None:
+        """Batch pods come and go all the time, so one pass covers many of them."""
+        if self.queue.items:
+            self._passes.enqueue("queue", _TENANTS_SECONDS)
+
+    def _outdate(self, uid: str) -> None:
+        self.queue.outdated.add(uid)
+        self.wake()
+
     def requests(self) -> tuple[list[Request], dict[str, Wait]]:
         if self._index is not self.accounting.index:
             self._index, self.queue.outdated = self.accounting.index, set(self.queue.items)
+        for node in self._cache.tenancy.tenants.take_changed():
+            self.queue.node_changed(node)
         return self.queue.requests()
 
     def dequeue(self, uid: str) -> None:
         self.waits.pop(uid, None)
+        self._cache.tenancy.events.withdraw(uid)
         if candidate := self.candidates.pop(uid, None):
             self._probes.enqueue(candidate.request.node)
         if self.queue.remove(uid):
@@ -118,6 +133,9 @@ class Admitter:
     async def _pass(self, _: str) -> float | None:
         """Choose at most one candidate. Nothing here waits for the API server."""
         before, moment, entries = time.process_time(), monotonic(), self.ledger.entries
+        now = utcnow()
+        if self._soonest and self._soonest <= now:  # a request keeps the wait that it was made with
+            self.queue.outdated.update(uid for uid, wait in self.waits.items() if wait.until and wait.until <= now)
         requests, waits = self.requests()
         trying = [candidate for candidate in self.candidates.values() if not candidate.error]
         recent = [candidate for candidate in trying if moment < candidate.since + _RESERVED_SECONDS]
@@ -126,14 +144,16 @@ class Admitter:
         decision = admit(
             requests,
             self.accounting.pool_states(entries),
-            utcnow(),
+            now,
             pdbs_allow=self._pdbs_allow,
             has_blocker=self._has_blocker,
             busy={name for candidate in recent for name in candidate.request.pools},
+            repairs_wait_in=self.accounting.tenants.repair_pools(),
             stop=self.accounting.stop,
         )
         self.waits = decision.waits
         self.waits |= waits
+        soonest = self._soonest = min((wait.until for wait in self.waits.values() if wait.until), default=None)
         if self.ledger.outdated or self._early_cordons(entries):
             self._upkeep.enqueue("ledger")
         for name, request in decision.gates_due.items():
@@ -149,7 +169,6 @@ class Admitter:
             late += (request for request in requests if request.uid not in self.waits)
         self.waits |= dict.fromkeys((request.uid for request in late), _STALE)
         self._on_pass()
-        soonest = min((wait.until for wait in self.waits.values() if wait.until), default=None)
         if rest := self._pace.rest_after(time.process_time() - before, monotonic()):
             await asyncio.sleep(rest)
         pauses = [candidate.since + _RESERVED_SECONDS - monotonic() for candidate in recent]
@@ -189,7 +208,8 @@ class Admitter:
         def decide(entries: Entries) -> Entries | None:
             """Asked again, on what is known now: the informers have caught up, or the ledger has moved."""
             accounting, slot = self.accounting, self._slot(uid, admitted=True)
-            if not (slot and node) or accounting.request(self.queue.items[uid], entries) != request:
+            current = accounting.request(self.queue.items[uid], entries) if slot else None
+            if not (slot and node and isinstance(current, Request)) or replace(current, cost=request.cost) != request:
                 return None
             if not admit([request], accounting.pool_states(entries), utcnow(), stop=accounting.stop).admitted:
                 return None
@@ -234,7 +254,7 @@ class Admitter:
 
     def _has_blocker(self, request: Request) -> bool:
         cache, spec = self._cache, self.queue.items[request.uid].spec
-        if not spec.drain.enabled or (spec.steps and not any(step.needs_drain for step in spec.steps)):
+        if not spec.drains:
             return False
         try:
             config = drain_config(spec, cache.namespace, allow_budget_bypass=cache.settings.allow_budget_bypass)

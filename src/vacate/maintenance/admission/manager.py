@@ -8,6 +8,7 @@ from vacate.admission.decide import first_step_wait
 from vacate.admission.halts import failed_updates, haltable_updates, update_of
 from vacate.admission.holds import rule_wait
 from vacate.admission.pools import CONTROL_PLANE
+from vacate.admission.postponement import needs_room
 from vacate.admission.quorum import quorum_wait
 from vacate.admission.states import Held
 from vacate.api.maintenance import Maintenance, node_name_of
@@ -34,6 +35,7 @@ class Admission:
         self._cache, self._on_change = cache, on_change
         self._admitter = Admitter(cache, lambda: self._reporting.admission_passed(), on_change)
         self._accounting, self._ledger = self._admitter.accounting, self._admitter.ledger
+        self.tenants = self._accounting.tenants
         self._reporting: Reporting = Reporting(cache, self._admitter, on_change)
 
     async def start(self, stack: ExitStack) -> None:
@@ -41,6 +43,10 @@ class Admission:
         stack.enter_context(self._cache.nodes.listen(self._node_changed))
         stack.enter_context(self._cache.pools.listen(self._pool_changed))
         stack.enter_context(self._cache.maintenances.listen(self._maintenance_changed))
+        tenants = self._cache.tenancy.tenants
+        tenants.on_change = self._admitter.tenants_changed
+        for item in self._cache.maintenances.values():
+            tenants.note_restarts(item.status.lost_work or ())
         stack.callback(metrics.clear_gauges)
         metrics.OLDEST_QUEUED.set_function(self._reporting.oldest_queued)
         await self._ledger.load()
@@ -147,6 +153,10 @@ class Admission:
     def _maintenance_changed(self, old: Maintenance | None, new: Maintenance | None) -> None:
         if not (item := new or old):
             return
+        if not new:
+            self._cache.tenancy.tenants.note_restarts(item.status.lost_work or (), forget=True)
+        if bool(old and needs_room(old)) != bool(new and needs_room(new)):
+            self._admitter.wake()
         slot = self.slots.get(item.uid)
         halt_changed = _as_halt(old) != _as_halt(new)
         if halt_changed:

@@ -96,6 +96,8 @@ class Observed(msgspec.Struct, frozen=True, kw_only=True):
     problem: str = ""  # from validation
     emergency_stop: str = ""
     queue_wait: Wait | None = None
+    noticed_at: datetime | None = None
+    postponement: Wait | None = None  # under the cordon
     step_wait: Wait | None = None  # why no step may start
     proof_wait: Wait | None = None  # why the first may not
     progress: str = ""  # of the act in progress, or why it failed
@@ -376,6 +378,7 @@ class _Rules:
         wait = self.observed.queue_wait
         has_waited = status.has_waited or bool(wait and self.item.is_repair)
         status = replace(status, phase="Pending", expected_start=wait and wait.until, has_waited=has_waited)
+        status = replace(status, noticed_at=self.observed.noticed_at)
         return self._do(
             Act.Queue, wait.code if wait else Code.Starting, wait.message if wait else "its admission", status
         )
@@ -442,6 +445,8 @@ class _Rules:
         if not status.moved and self.observed.to_move:
             workloads = workloads_before(self.observed.pods, status.workloads)
             status = replace(status, moved=self.observed.to_move, workloads=workloads)
+        if wait := self.observed.postponement:  # the attempt waits for it, outside its timeout
+            return self._do(Act.Drain, wait.code, wait.message, status)
         return self._do(Act.Drain, Code.Draining, "its pods to be evicted", status)
 
     def _start_step(self, status: Status) -> LifecycleDecision | Status:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from vacate.api.maintenance import Maintenance
 from vacate.clock import monotonic, utcnow
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import Engine
-from vacate.drain.events import Event
+from vacate.drain.events import Event, OnEvent
 from vacate.drain.filters import running_jobs
 from vacate.drain.operations import drain_node
 from vacate.drain.room import GaveWayError
@@ -20,12 +21,15 @@ from vacate.errors import VacateError
 from vacate.kube.kinds import PODS
 from vacate.kube.objects import Node
 from vacate.maintenance import metrics
+from vacate.maintenance.admission.tenants import TenantTerms, cause_of
 from vacate.maintenance.cache import Cache
 from vacate.maintenance.drain_options import drain_config
 from vacate.maintenance.holder import holder_of
-from vacate.maintenance.lifecycle.outcomes import Result, jobs_still_run
+from vacate.maintenance.lifecycle.outcomes import Result, jobs_still_run, keeps_node
 from vacate.planning.preflight import Blocker
 from vacate.tasks import task_group, until
+from vacate.tenants.work import added_up
+from vacate.waits import Wait
 
 log = logging.getLogger("vacate.drain")
 _RECORDED = ("CannotSurge", "CameBack", "LastReadyTimeout", "NoOtherNode", "NotChecked", "VolumesAttached")
@@ -39,33 +43,57 @@ def config_of(cache: Cache, item: Maintenance) -> DrainConfig:
 
 
 class Attempt:
-    def __init__(self, cache: Cache, engine: Engine, item: Maintenance, show: Callable[[str], None]) -> None:
-        self._cache, self._engine, self._item, self._show = cache, engine, item, show
+    def __init__(
+        self, cache: Cache, engine: Engine, tenants: TenantTerms, item: Maintenance, show: Callable[[str], None]
+    ) -> None:
+        self._cache, self._engine, self._tenants, self._item, self._show = cache, engine, tenants, item, show
         self._config = config_of(cache, item)
         self._evicted = 0
         self._blocking: Sequence[str] = ()  # PDBs
-        self._counted_until = monotonic()
+        self._counted_until = self._started = monotonic()
 
     async def run(self, node: Node) -> Result:
-        started, error, gave_way = monotonic(), "", False
+        tenancy, error, gave_way = self._cache.tenancy, "", False
         try:
             async with task_group() as group:
                 counting = group.create_task(self._count_blocked_time())
-                await self._preflight(node.name)
-                await drain_node(
-                    self._engine,
-                    node,
-                    self._config,
-                    self._on_event,
-                    holder=holder_of(self._item),
-                    on_progress=lambda progress: self._waits(progress.summary, progress.pdbs),
-                    started=started,
+                await tenancy.drain(
+                    partial(self._drain, node), cause_of(self._item), self._postponement, self._on_event
                 )
                 counting.cancel()
         except VacateError as failure:
             error, gave_way = str(failure), isinstance(failure, GaveWayError)
-        metrics.DRAIN_SECONDS.observe(monotonic() - started)
-        return Result(error=error, code="GaveWay" if gave_way else "", pods_evicted=self._evicted)
+        finally:
+            lost = added_up(tenancy.losses.by_node.pop(node.name, ()))
+            metrics.LOST_POD_SECONDS.inc(sum(item.pod_seconds for item in lost))
+            metrics.LOST_DEVICE_SECONDS.inc(sum(item.device_seconds for item in lost))
+            metrics.FAILED_JOBS.inc(sum(item.outcome == "Failed" for item in lost))
+        metrics.DRAIN_SECONDS.observe(monotonic() - self._started)
+        return Result(
+            error=error, code="GaveWay" if gave_way else "", pods_evicted=self._evicted, lost_work=tuple(lost)
+        )
+
+    def _postponement(self) -> Wait | None:
+        item = self._cache.maintenances.get(self._item.name) or self._item
+        if not (wait := self._tenants.under_cordon(item)):
+            return None
+        self._waits(wait.message, ())
+        if not keeps_node(item.spec, item.status) and self._tenants.holds_back_repair(item):
+            raise GaveWayError(f"a Repair needs its slot, while {wait}", node=item.spec.node_name)
+        return wait
+
+    async def _drain(self, node: Node, on_event: OnEvent) -> None:
+        self._started = monotonic()
+        await self._preflight(node.name)
+        await drain_node(
+            self._engine,
+            node,
+            self._config,
+            on_event,
+            holder=holder_of(self._item),
+            on_progress=lambda progress: self._waits(progress.summary, progress.pdbs),
+            started=self._started,
+        )
 
     async def _preflight(self, node: str) -> None:
         """Evict nothing while the drain could not end. The node stays cordoned, since some operators react to that."""

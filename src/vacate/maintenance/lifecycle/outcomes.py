@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from vacate.api.keys import RETRY
-from vacate.api.maintenance import Baseline, Machine, Maintenance, MovedPods, Work
+from vacate.api.maintenance import Baseline, LostWork, Machine, Maintenance, MovedPods, Work
 from vacate.backoff import backoff_seconds
 from vacate.drain.filters import daemon_set_of
 from vacate.health.back import has_rebooted, ready_daemon_sets
@@ -24,6 +24,7 @@ from vacate.maintenance.lifecycle.status import (
     without_cordon,
     without_node,
 )
+from vacate.tenants.work import to_store
 from vacate.text import name_some
 
 
@@ -40,6 +41,7 @@ class Result(msgspec.Struct, frozen=True):
     baseline: Baseline | None = None  # from Prepare
     machine: Machine | None = None  # from Prepare
     pods_evicted: int = 0  # from Drain
+    lost_work: tuple[LostWork, ...] = ()  # from Drain
     moved: tuple[MovedPods, ...] = ()  # from AwaitNode: with the pods that have been preempted meanwhile
 
 
@@ -108,7 +110,7 @@ def retried(item: Maintenance, status: Status, now: datetime, *, on_new_node: bo
     return replace(with_steps_of(item.spec, status), phase="Pending", observed_retry=item.annotations.get(RETRY, ""))
 
 
-def _keeps_node(spec: Work, status: Status) -> bool:
+def keeps_node(spec: Work, status: Status) -> bool:
     """Once a step has started or the node was called drained, the machine may be half changed."""
     is_kept = status.drained or status.recurring or spec.drain.on_failure == "Hold"
     return status.has_run or bool(status.cordoned_at and is_kept)
@@ -116,7 +118,7 @@ def _keeps_node(spec: Work, status: Status) -> bool:
 
 def requeued(spec: Work, status: Status) -> Status:
     """Back in the queue, where only `cordon: Immediately` keeps a cordon, unless it has to keep its node."""
-    if _keeps_node(spec, status):
+    if keeps_node(spec, status):
         return status
     return replace(status, admitted_at=None) if spec.cordon == "Immediately" else without_node(status)
 
@@ -140,7 +142,7 @@ def attempt_failed(
     drain, attempts = item.spec.drain, status.attempts + 1
     status = replace(status, attempts=attempts)
     if counts and 0 < drain.max_attempts <= attempts:
-        return failed(item, status if _keeps_node(item.spec, status) else without_node(status), reason, error, now)
+        return failed(item, status if keeps_node(item.spec, status) else without_node(status), reason, error, now)
     return replace(
         requeued(item.spec, status),
         phase="Pending",
@@ -152,6 +154,8 @@ def attempt_failed(
 
 def drain_ended(item: Maintenance, status: Status, result: Result, now: datetime) -> Status:
     status = replace(status, pods_evicted=status.pods_evicted + result.pods_evicted)
+    if result.lost_work:
+        status = replace(status, lost_work=to_store((*(status.lost_work or ()), *result.lost_work)))
     if result.error:
         return attempt_failed(item, status, "DrainFailed", result.error, now, counts=result.code != "GaveWay")
     return replace(without_failure(status), drained=digest(item), drained_at=now)

@@ -134,6 +134,7 @@ class Reconciler:
             now=utcnow(),
             problem=problem,
             queue_wait=admission.wait(item.uid),
+            noticed_at=admission.tenants.noticed_at(item),
             progress=self._progress,
             result=self._result,
             expire_after=cache.settings.expire_after,
@@ -149,6 +150,9 @@ class Reconciler:
         return replace(
             observed,
             pods=pods,
+            postponement=admission.tenants.under_cordon(item)
+            if node and not (problem or item.status.drained)
+            else None,
             proof_wait=admission.proof_wait(item, config_of(cache, item)) if needs_proof else None,
             to_move=pods_to_move(cache.pods, name, config_of(cache, item))
             if may_drain and item.waits_for_recovery
@@ -189,7 +193,11 @@ class Reconciler:
             case Act.AddFinalizer | Act.RemoveFinalizer:
                 return partial(self._set_finalizer, item, present=decision.act is Act.AddFinalizer)
             case Act.Drain:
-                return None if node is None else (lambda: Attempt(cache, self._engine, item, self._show).run(node))
+                return (
+                    None
+                    if node is None
+                    else (lambda: Attempt(cache, self._engine, self._admission.tenants, item, self._show).run(node))
+                )
             case Act.Prepare:
                 return partial(steps.prepare, item, decision.step)
             case Act.Run:

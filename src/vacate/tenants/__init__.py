@@ -1,0 +1,1 @@
+"""What pods ask of fleet work, what their eviction costs, and how they are told."""
