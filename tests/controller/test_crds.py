@@ -88,7 +88,7 @@ async def test_the_schemas_refuse_what_is_bad_and_accept_what_is_just_good(contr
 
 async def test_defaults_are_those_of_the_types_and_stay_out_of_templates_and_status(controlled):
     stored = await dry_run(controlled, maintenance(steps=[{"action": "reboot"}]))
-    assert "status" not in stored
+    assert stored.get("status", {}).keys() <= {"observedGeneration"}
     assert stored["spec"]["cordon"] == "OnAdmission"
     assert holds(stored["spec"]["drain"], {"enabled": True, "timeout": "10m", "maxAttempts": 5, "force": False})
     assert holds(stored["spec"]["steps"], [{"needsDrain": True, "timeout": "10m"}])

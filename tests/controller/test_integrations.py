@@ -41,6 +41,9 @@ async def test_a_held_node_has_lifecycle_conditions_and_a_metric(controlled):
     await cluster.client.delete(PODS, "slow", cluster.namespace, gracePeriodSeconds=0)
     await until_conditions("a", "MaintenanceInProgress", "Drained")
     assert await held() == ["a"]
+    await request(cluster, "queued", "b")
+    await until_conditions("b", "Drained", "MaintenancePlanned")
+    await release(cluster, "queued")
     await release(cluster, "disk")
     await until_conditions("a")
     await until_conditions("b", "Drained")
@@ -53,7 +56,18 @@ def as_lua(value):
     return "{" + ",".join(map(as_lua, value)) + "}" if isinstance(value, list) else json.dumps(value)
 
 
-async def test_argo_cds_health_checks_on_real_objects(controlled):
+def kstatus(item):
+    """The rules of sigs.k8s.io/cli-utils for a custom resource, by which Flux waits."""
+    status, generation = item.get("status", {}), item["metadata"]["generation"]
+    conditions = {condition["type"]: condition["status"] for condition in status.get("conditions", ())}
+    if status.get("observedGeneration", generation) != generation or conditions.get("Reconciling") == "True":
+        return "InProgress"
+    if conditions.get("Stalled") == "True":
+        return "Failed"
+    return "Current" if conditions.get("Ready", "True") == "True" else "InProgress"
+
+
+async def test_argo_cds_health_checks_and_kstatus_on_real_objects(controlled):
     cluster = controlled
     lua = await programs.install("lua", ["lua"]) / "lua"
     scripts = yaml.safe_load((CHART.parent / "argocd-health.yaml").read_text())["data"]
@@ -80,12 +94,15 @@ async def test_argo_cds_health_checks_on_real_objects(controlled):
     await request(cluster, "queued", "c")
     for kind, name in ((MAINTENANCES, "held"), (POOLS, "all"), (RULES, "good")):
         await until_health(kind, name, "Progressing")
+        assert kstatus(await cluster.raw(kind, name)) == "InProgress"
 
     await start_controller(cluster, config={"actions": {"broken": {"command": ["false"]}}})
     for kind, name in ((MAINTENANCES, "held"), (POOLS, "all"), (RULES, "good")):
         await until_health(kind, name, "Healthy")
+        assert kstatus(await cluster.raw(kind, name)) == "Current"
     for kind, name in ((MAINTENANCES, "failed"), (MAINTENANCES, "invalid"), (POOLS, "gated"), (RULES, "tokenless")):
         await until_health(kind, name, "Degraded")
+        assert kstatus(await cluster.raw(kind, name)) == ("InProgress" if kind is RULES else "Failed")
     await until_phase(cluster, "queued", "Pending")
     await until_health(MAINTENANCES, "queued", "Progressing")
     await change(cluster, "queued", spec={"suspend": True})

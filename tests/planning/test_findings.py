@@ -136,7 +136,7 @@ CASES = {
     "a second more": (web(terminationGracePeriodSeconds=301), {}, "LongGracePeriod"),
     "cut short by the flag": (web(terminationGracePeriodSeconds=3600), {"grace_period": 10}, ""),
     "grace beyond the timeout": (web(terminationGracePeriodSeconds=90), {"timeout": 60}, "LongGracePeriod"),
-    "a Job": (web("a", "Job", meta={"finalizers": ["batch.kubernetes.io/job-tracking"]}), {}, "RunningJob"),
+    "a Job": (web("a", "Job", restartPolicy="Never", meta={"finalizers": ["batch.kubernetes.io/job-tracking"]}), {}, "RunningJob"),
     "a finished Job": (web("a", "Job", phase="Succeeded"), {}, ""),
     "Karpenter": (web(annotations={"karpenter.sh/do-not-disrupt": "true"}), {}, "DoNotDisrupt"),
     "autoscaler": (web(annotations={"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}), {}, "DoNotDisrupt"),
@@ -159,7 +159,7 @@ CASES = {
     "a pod that runs to completion is not awaited": (
         with_cpus(0).run("web", "a", "Database", containers=ONE_CPU, restartPolicy="Never"),
         {"wait_for_replacements": True},
-        "NoRoom",
+        "NoRoom RunningJob",
     ),
 }  # fmt: skip
 

@@ -453,6 +453,7 @@ spec:
               observedRetry: {type: string, description: The vacate.dev/retry annotation last acted on.}
               startedAt: {type: string, format: date-time, description: When it was first admitted.}
               finishedAt: {type: string, format: date-time, description: When it succeeded or failed.}
+            default: {observedGeneration: -1}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -602,6 +603,7 @@ spec:
                     lastTransitionTime: {type: string, format: date-time}
                 description: Valid and Stalled.
               observedGeneration: {type: integer, format: int64, description: The generation of the spec that this is about.}
+            default: {observedGeneration: -1}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -1105,3 +1107,4 @@ spec:
                   total: {type: integer, format: int64, description: Selected nodes.}
                   failed: {type: integer, format: int64, description: Nodes that have failed.}
               observedGeneration: {type: integer, format: int64, description: The generation of the spec that this is about.}
+            default: {observedGeneration: -1}

@@ -34,7 +34,7 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [list]
   {{- if .Values.rbac.conditions }}
-  # The node conditions DrainScheduled, DrainInProgress, Drained and MaintenanceInProgress.
+  # The node conditions DrainScheduled, DrainInProgress, Drained, MaintenancePlanned and MaintenanceInProgress.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   {{- end }}
   {{- if .Values.rbac.sriov }}

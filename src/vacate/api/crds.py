@@ -84,7 +84,7 @@ def _rules() -> Manifest:
 
 
 def _part(kind: Kind[Any], name: str) -> Schema:
-    """A status has no defaults, which would read as if the controller had seen the object."""
+    """A status's fields have no defaults, which would read as if the controller had seen the object."""
     return schema_of(kind.shape.__annotations__[name], defaults=name == "spec")
 
 
@@ -107,7 +107,8 @@ def _definition(kind: Kind[Any], short_name: str, spec: Schema, columns: list[di
             "kind": {"type": "string"},
             "metadata": {"type": "object"},
             "spec": spec,
-            "status": _part(kind, "status"),
+            # kstatus takes an object with no status for done. With this default, one that is new is in progress.
+            "status": _part(kind, "status") | {"default": {"observedGeneration": -1}},
         },
     }
     version = {

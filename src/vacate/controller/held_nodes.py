@@ -22,15 +22,22 @@ log = logging.getLogger("vacate.controller")
 HELD_SECONDS = Gauge("vacate_node_held_seconds", "How long Maintenances have kept a node cordoned.", ["node"])
 
 
-def _true_while(kind: str, check: Callable[[MaintenanceStatus], object]) -> Wanted:
+def _true_while(kind: str, check: Callable[[Maintenance], object]) -> Wanted:
     """Otherwise it is absent. Others write these conditions too, and a False of ours would overwrite their True."""
 
     def wanted(maintenances: Sequence[Maintenance]) -> Condition | None:
-        held = (item for item in maintenances if item.status.admitted_at and item.status.cordoned_at)
-        names = [item.name for item in held if check(item.status)]
+        names = [item.name for item in maintenances if check(item)]
         return Condition(type=kind, status="True", reason=_REASON, message=name_some(names)) if names else None
 
     return wanted
+
+
+def _is_planned(item: Maintenance) -> bool:
+    return item.status.phase == "Pending" and not (item.status.invalid or item.terminating or item.roll)
+
+
+def _is_held(item: Maintenance) -> bool:
+    return bool(item.status.admitted_at and item.status.cordoned_at)
 
 
 def _is_draining(status: MaintenanceStatus) -> bool:
@@ -42,9 +49,10 @@ def _is_drained(status: MaintenanceStatus) -> bool:
 
 
 CONDITIONS = {
-    "MaintenanceInProgress": _true_while("MaintenanceInProgress", lambda status: True),
-    "DrainInProgress": _true_while("DrainInProgress", _is_draining),
-    "Drained": _true_while("Drained", _is_drained),
+    "MaintenancePlanned": _true_while("MaintenancePlanned", _is_planned),
+    "MaintenanceInProgress": _true_while("MaintenanceInProgress", _is_held),
+    "DrainInProgress": _true_while("DrainInProgress", lambda item: _is_held(item) and _is_draining(item.status)),
+    "Drained": _true_while("Drained", lambda item: _is_held(item) and _is_drained(item.status)),
 }
 
 

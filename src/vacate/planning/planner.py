@@ -36,6 +36,7 @@ _UNCHECKED = {
     "persistentvolumeclaims": "volumes were not checked",
     "persistentvolumes": "the node affinity of volumes was not checked",
     "csinodes": "attach limits were not checked",
+    "deviceclasses": "an extended resource is taken to be only where a node lists it, though DRA may serve it",
     "namespaces": "affinity with a namespace selector was not checked",
     "mutatingwebhookconfigurations": "a webhook that would refuse its own pod's replacement would go unnoticed",
     "validatingwebhookconfigurations": "a webhook that would refuse its own pod's replacement would go unnoticed",
