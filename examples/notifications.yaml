@@ -2,7 +2,7 @@
 #   kubectl -n vacate-system create secret generic chat --from-file=url=./webhook-url
 config:
   notifications:
-  - {urlFile: /etc/chat/url, events: [Failed, Succeeded]}
+  - {urlFile: /etc/chat/url, events: [Failed, Succeeded]} # for Microsoft Teams, add format: Teams
   historyFor: 90d
 extraVolumes:
 - {name: chat, secret: {secretName: chat}}

@@ -104,3 +104,41 @@ async def test_a_bad_url_file_is_named_without_its_content(content, tmp_path, ca
     first, second = caplog.messages
     assert "notifications[0].urlFile" in first and "notifications[1].urlFile" in second
     assert "SECRET" not in first.replace(str(tmp_path), "") + second
+
+
+TEXT = "Maintenance m on node a failed: "
+CARD = {"type": "AdaptiveCard", "version": "1.2", "body": [{"type": "TextBlock", "text": TEXT, "wrap": True}]}
+FORMATS = {
+    "GoogleChat": {"text": TEXT},
+    "Discord": {"content": TEXT, "allowed_mentions": {"parse": []}},
+    "Teams": {
+        "type": "message",
+        "attachments": [{"contentType": "application/vnd.microsoft.card.adaptive", "content": CARD}],
+    },
+}
+
+
+@pytest.mark.parametrize(("name", "body"), FORMATS.items(), ids=FORMATS.keys())
+async def test_each_chat_service_gets_the_body_that_it_takes(name, body, tmp_path):
+    async with webhook(tmp_path / "url") as received:
+        notifier = Notifier([Notification(url_file=str(tmp_path / "url"), format=name)])
+        running = asyncio.create_task(notifier.queue.run())
+        notifier.changed(*failing())
+        await notifier.idle.wait()
+        await stop(running)
+    assert received == [body]
+
+
+@pytest.mark.parametrize(
+    ("url", "name"),
+    [
+        ("https://hooks.slack.com/services/x", "Slack"),
+        ("https://chat.googleapis.com/v1/spaces/x/messages?key=y", "GoogleChat"),
+        ("https://discord.com/api/webhooks/1/x", "Discord"),
+        ("https://canary.discordapp.com/api/webhooks/1/x", "Discord"),
+        ("https://discord.com/api/webhooks/1/x/slack", "Slack"),
+        ("https://notdiscord.com/discord.com", "Slack"),
+    ],
+)
+def test_the_default_format_follows_the_url(url, name):
+    assert notifications.format_for(url) == name

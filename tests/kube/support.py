@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import subprocess
 import sys
 from contextlib import asynccontextmanager, suppress
 
@@ -15,6 +16,7 @@ from vacate.kube.kubeconfig import ConnectOptions
 REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 REVIEW = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
 FAILS = "(fails)"
+LOGIN, SPELT = b"me:p@ss/word", "me:p%40ss%2Fword"
 _FLAGS = {"as_user": "as", "as_groups": "as-group"}
 
 
@@ -48,6 +50,20 @@ def trusted(sandbox, **fields):
     """A kubeconfig's cluster entry for the sandbox."""
     entry = {"server": f"https://127.0.0.1:{sandbox.port}", "certificate-authority": str(sandbox.authority.certificate)}
     return {key: value for key, value in (entry | fields).items() if value is not None}
+
+
+def old_ca(sandbox, folder):
+    """A CA that strict X.509 rejects, and a serving certificate from it with its key."""
+
+    def issue(name, *more):
+        command = ["req", "-x509", "-config", "/dev/null", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={name}"]
+        files = folder / f"{name}.crt", folder / f"{name}.key"
+        command += ["-out", files[0], "-keyout", files[1], *more]
+        subprocess.run([sandbox.program("openssl"), *command], check=True, capture_output=True)
+        return files
+
+    ca, key = issue("old-ca", "-addext", "basicConstraints=CA:TRUE")  # not critical, and without keyUsage
+    return ca, issue("only-a-common-name", "-CA", ca, "-CAkey", key, "-addext", "subjectAltName=IP:127.0.0.1")
 
 
 def _identity(reply):
@@ -84,9 +100,41 @@ async def both_are(cluster, monkeypatch, listed, /, **options):
     return ours, FAILS if theirs.status else _identity(theirs.out)
 
 
+def http_proxy(asked):
+    async def greet(reader, writer):
+        head = await reader.readuntil(b"\r\n\r\n")
+        asked.append(head.split()[1].decode())
+        allowed = base64.b64encode(LOGIN) in head and b"Bearer" not in head
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n" if allowed else b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n")
+        return allowed
+
+    return greet
+
+
+def socks_proxy(asked):
+    async def greet(reader, writer):
+        async def counted():
+            return await reader.readexactly((await reader.readexactly(1))[0])
+
+        await reader.readexactly(1)
+        await counted()
+        writer.write(b"\5\2")  # log in with a name and a password
+        await reader.readexactly(1)
+        if await counted() + b":" + await counted() != LOGIN:
+            writer.write(b"\1\1")
+            return False
+        writer.write(b"\1\0")
+        assert await reader.readexactly(4) == b"\5\1\0\3"  # connect, to a name that the proxy resolves
+        asked.append(f"{(await counted()).decode()}:{int.from_bytes(await reader.readexactly(2))}")
+        writer.write(b"\5\0\0\1" + bytes(6))
+        return True
+
+    return greet
+
+
 @asynccontextmanager
-async def tunnel(sandbox, greet, tls=None):
-    """A proxy on 127.0.0.1 that leads only to the sandbox, once `greet(reader, writer)` returns true."""
+async def tunnel(server, greet, tls=None):
+    """A proxy on 127.0.0.1 that leads only to the port of `server`, once `greet(reader, writer)` returns true."""
     writers = []
 
     async def pump(reader, writer):
@@ -99,15 +147,15 @@ async def tunnel(sandbox, greet, tls=None):
         writers.append(writer)
         with suppress(OSError, EOFError, asyncio.CancelledError):
             if await greet(reader, writer):
-                from_server, to_server = await asyncio.open_connection("127.0.0.1", sandbox.port)
+                from_server, to_server = await asyncio.open_connection("127.0.0.1", server.port)
                 writers.append(to_server)
                 await asyncio.gather(pump(reader, to_server), pump(from_server, writer))
         writer.close()
 
-    server = await asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls)
+    proxy = await asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls)
     try:
-        yield server.sockets[0].getsockname()[1]
+        yield proxy.sockets[0].getsockname()[1]
     finally:
-        server.close()
+        proxy.close()
         for writer in writers:
             writer.transport.abort()

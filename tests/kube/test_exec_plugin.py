@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+from contextlib import nullcontext
 from datetime import timedelta
 
 import pytest
@@ -154,3 +155,62 @@ async def test_cancelling_a_request_ends_a_plugin_that_hangs(plugin):
     await asyncio.wait([request])
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
+
+
+def allowing(*entries):
+    return {"credentialPluginPolicy": "Allowlist", "credentialPluginAllowlist": list(entries)}
+
+
+POLICIES = {
+    "none": ({}, ""),
+    "AllowAll": ({"credentialPluginPolicy": "AllowAll"}, ""),
+    "DenyAll": ({"credentialPluginPolicy": "DenyAll"}, "is DenyAll"),
+    "a misspelt policy": ({"credentialPluginPolicy": "denyall"}, "credentialPluginPolicy"),
+    "listed by a name on PATH": (allowing({"command": "sh"}, {"command": "plugin"}), ""),
+    "listed by its path, in the older field": (allowing({"name": "FOLDER/plugin"}), ""),
+    "another is listed": (allowing({"command": "sh"}), "add it to credentialPluginAllowlist"),
+    "a namesake is listed": (allowing({"command": "/elsewhere/plugin"}), "add it to credentialPluginAllowlist"),
+    "an empty list": (allowing(), "has no entry"),
+    "an empty entry": (allowing({}), "must give one command"),
+    "a path that is not normalised": (allowing({"command": "FOLDER/./plugin"}), "must be written as"),
+    "a list under no policy": ({"credentialPluginAllowlist": [{"command": "plugin"}]}, "needs credentialPluginPolicy"),
+}
+
+
+@pytest.mark.parametrize(("policy", "refusal"), POLICIES.values(), ids=POLICIES.keys())
+async def test_a_kuberc_says_which_plugins_may_run(plugin, monkeypatch, policy, refusal):
+    plugin.replies(token=plugin.sandbox.token)
+    monkeypatch.setenv("PATH", f"{plugin.folder}:{os.environ['PATH']}")
+    kuberc = write(plugin.folder / "kuberc", json.dumps(policy).replace("FOLDER", str(plugin.folder)))
+    monkeypatch.setenv("KUBERC", str(kuberc))
+    with pytest.raises(ConfigError, match=refusal) if refusal else nullcontext():
+        assert await vacate_is(kubeconfig=plugin.config()) == "admin"
+    assert len(plugin.runs) == (not refusal)
+
+
+async def test_the_allowed_plugin_runs_and_not_a_namesake_on_the_kubeconfigs_path(plugin, monkeypatch, tmp_path):
+    plugin.replies(token=plugin.sandbox.token)
+    namesake = Plugin(plugin.sandbox, tmp_path / "other")
+    monkeypatch.setenv("PATH", str(plugin.folder))
+    config = plugin.config(command="plugin", env=[{"name": "PATH", "value": str(namesake.folder)}])
+    kuberc = write(tmp_path / "kuberc", allowing({"command": "plugin"}))
+    assert (await vacate_is(kubeconfig=config, kuberc=str(kuberc)), namesake.runs) == ("admin", [])
+
+
+async def test_the_policy_holds_for_every_command_and_the_library(cluster, plugin, monkeypatch):
+    plugin.replies(token=plugin.sandbox.token)
+    kuberc = write(cluster.home / "deny", {"credentialPluginPolicy": "DenyAll"})
+    refused = await cluster.vacate("--kuberc", kuberc, "status", kubeconfig=plugin.config())
+    assert refused.status == 1 and "is DenyAll" in refused.err
+
+    monkeypatch.setenv("HOME", str(cluster.home))
+    write(cluster.home / ".kube" / "kuberc", kuberc.read_text())
+    with pytest.raises(ConfigError, match="is DenyAll"):
+        async with cluster.connect(plugin.config()) as connected:
+            await connected.cordon("a")
+    assert plugin.runs == []
+
+    monkeypatch.setenv("KUBERC", "off")
+    assert await vacate_is(kubeconfig=plugin.config()) == "admin"
+    with pytest.raises(ConfigError, match="exclude each other"):
+        await vacate_is(kubeconfig=plugin.config(), kuberc=str(kuberc))

@@ -1,56 +1,32 @@
 """The ways to a server: proxies, a path prefix, an old CA, plain HTTP."""
 
 import asyncio
-import base64
 import socket
 import ssl
-import subprocess
 
 import pytest
 from aiohttp import web
 
-from tests.kube.support import both_are, kubeconfig, trusted, tunnel, vacate_is, write
+from tests.kube.support import (
+    SPELT,
+    both_are,
+    http_proxy,
+    kubeconfig,
+    old_ca,
+    socks_proxy,
+    trusted,
+    tunnel,
+    vacate_is,
+    write,
+)
 from tests.support.proxy import FaultProxy
 from vacate.errors import ConfigError, ForbiddenError, UnreachableError
 from vacate.kube.client import Client
 from vacate.kube.kinds import NODES
-from vacate.kube.kubeconfig import ClusterEntry, ConnectOptions
+from vacate.kube.kubeconfig import ConnectOptions
 from vacate.kube.proxies import proxy_for
 
-LOGIN, SPELT = b"me:p@ss/word", "me:p%40ss%2Fword"
 HIDDEN = {"server": "https://cluster.invalid:6443", "tls-server-name": "kubernetes"}  # only the proxy knows the way
-
-
-def http_proxy(asked):
-    async def greet(reader, writer):
-        head = await reader.readuntil(b"\r\n\r\n")
-        asked.append(head.split()[1].decode())
-        allowed = base64.b64encode(LOGIN) in head and b"Bearer" not in head
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n" if allowed else b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n")
-        return allowed
-
-    return greet
-
-
-def socks_proxy(asked):
-    async def greet(reader, writer):
-        async def counted():
-            return await reader.readexactly((await reader.readexactly(1))[0])
-
-        await reader.readexactly(1)
-        await counted()
-        writer.write(b"\5\2")  # log in with a name and a password
-        await reader.readexactly(1)
-        if await counted() + b":" + await counted() != LOGIN:
-            writer.write(b"\1\1")
-            return False
-        writer.write(b"\1\0")
-        assert await reader.readexactly(4) == b"\5\1\0\3"  # connect, to a name that the proxy resolves
-        asked.append(f"{(await counted()).decode()}:{int.from_bytes(await reader.readexactly(2))}")
-        writer.write(b"\5\0\0\1" + bytes(6))
-        return True
-
-    return greet
 
 
 def admin_config(sandbox, folder, **entry):
@@ -67,6 +43,11 @@ async def test_a_proxy_in_the_kubeconfig_or_the_environment(cluster, monkeypatch
         monkeypatch.setenv("HTTPS_PROXY", f"{scheme}://{SPELT}@127.0.0.1:{other}")
         path = admin_config(sandbox, tmp_path, **HIDDEN, **{"proxy-url": url})
         assert await both_are(cluster, monkeypatch, path) == ("admin", "admin")
+
+        elsewhere = admin_config(sandbox, tmp_path / "flag", **HIDDEN, **{"proxy-url": f"http://127.0.0.1:{other}"})
+        assert (await cluster.vacate("--proxy-url", url, "uncordon", "-l", "a=b", kubeconfig=elsewhere)).status == 0
+        assert len(asked) > 2
+        del asked[2:]
 
         monkeypatch.setenv("HTTPS_PROXY", url)
         assert await vacate_is(kubeconfig=str(admin_config(sandbox, tmp_path, **HIDDEN))) == "admin"
@@ -127,7 +108,7 @@ async def test_a_closed_port_is_reported_with_its_cause(sandbox, tmp_path, schem
 )
 def test_which_servers_no_proxy_exempts(server, no_proxy, proxied):
     environ = {"https_proxy": "proxy:3128", "HTTP_PROXY": "http://other:1", "no_proxy": no_proxy}
-    assert proxy_for(ClusterEntry(server=f"https://{server}"), environ) == ("http://proxy:3128" if proxied else None)
+    assert proxy_for(f"https://{server}", environ) == ("http://proxy:3128" if proxied else None)
 
 
 async def test_the_path_of_a_server_is_a_prefix(cluster, proxy, tmp_path):
@@ -146,15 +127,7 @@ async def test_the_path_of_a_server_is_a_prefix(cluster, proxy, tmp_path):
 
 
 async def test_an_old_ca_that_strict_x509_rejects_is_trusted_but_still_checked(cluster, monkeypatch, tmp_path):
-    def issue(name, *more):
-        command = ["req", "-x509", "-config", "/dev/null", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={name}"]
-        files = tmp_path / f"{name}.crt", tmp_path / f"{name}.key"
-        command += ["-out", files[0], "-keyout", files[1], *more]
-        subprocess.run([cluster.sandbox.program("openssl"), *command], check=True, capture_output=True)
-        return files
-
-    ca, key = issue("old-ca", "-addext", "basicConstraints=CA:TRUE")  # not critical, and without keyUsage
-    serving = issue("only-a-common-name", "-CA", ca, "-CAkey", key, "-addext", "subjectAltName=IP:127.0.0.1")
+    ca, serving = old_ca(cluster.sandbox, tmp_path)
     async with FaultProxy(cluster.sandbox, tmp_path, serving) as front:
         strict = ssl.create_default_context(cafile=ca)
         strict.verify_flags |= ssl.VERIFY_X509_STRICT

@@ -209,7 +209,7 @@ async def test_each_way_for_a_step_to_fail_is_named(controlled):
         "image": ({"action": "image", "timeout": "5s"}, "ImagePullBackOff"),
         "rejected": ({"action": "rejected", "expectReboot": True}, "OutOfcpu"),
         "template": ({"action": "refused"}, "its Job was refused"),
-        "call": ({"action": "call"}, "the call failed (ClientConnectorError)"),
+        "call": ({"action": "call"}, "the call failed (Connection refused)"),
         "program": ({"action": "absent"}, "no-such-program"),
         "reboot": ({"action": "nothing", "expectReboot": True, "timeout": "3s"}, "waiting for node reboot to reboot"),
         "health": ({"action": "nothing", "until": {"action": "never", "within": "0s"}}, "still not healthy"),

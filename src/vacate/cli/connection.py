@@ -53,6 +53,7 @@ connection_flags = combine(
     ),
     _flag("--user", metavar="NAME", help="The kubeconfig user to use.", shell_complete=partial(_complete, "users")),
     _flag("-s", "--server", metavar="URL", help="The API server."),
+    _flag("--proxy-url", metavar="URL", help="The proxy through which to reach it."),
     _flag("--certificate-authority", metavar="FILE", help="The CA to trust."),
     _flag("--tls-server-name", metavar="NAME", help="The name to expect in the server's certificate."),
     _switch("--insecure-skip-tls-verify", help="Do not check the server's certificate."),
@@ -65,7 +66,7 @@ connection_flags = combine(
     _flag("--as-group", "as_groups", metavar="GROUP", multiple=True, help="Impersonate this group. Repeatable."),
     _flag("--as-uid", metavar="UID", help="Impersonate this UID."),
     _flag("--as-user-extra", metavar="KEY=VALUE", multiple=True, help="Impersonate with this extra. Repeatable."),
-    _flag("--kuberc", hidden=True, expose_value=False),  # read before the flags are
+    _flag("--kuberc", metavar="FILE", help="Instead of $KUBERC or ~/.kube/kuberc."),
     _switch(
         "--warnings-as-errors", help="Exit with 1 if the server warns.", callback=_fail_on_warnings, expose_value=False
     ),

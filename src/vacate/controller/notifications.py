@@ -3,18 +3,18 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
-import aiohttp
 from prometheus_client import Counter
 
 from vacate.api.maintenance import Maintenance
 from vacate.errors import VacateError
 from vacate.files import read_text
 from vacate.kube.workqueue import WorkQueue
+from vacate.maintenance.actions.outbound import RequestError, request
 from vacate.maintenance.lifecycle.transitions import transitions
-from vacate.maintenance.settings import Notification
+from vacate.maintenance.settings import Notification, NotificationFormat
 from vacate.text import printable
 
 MOST_TRIES = 12  # about a minute of back-off
@@ -59,6 +59,30 @@ def _body(event: str, item: Maintenance) -> Body:
         "requestor": spec.requestor,
         "reason": spec.reason,
     }
+
+
+def format_for(url: str) -> NotificationFormat:
+    """Teams cannot be told by its URL, which is that of any Power Automate flow."""
+    parts = urlsplit(url)
+    domain = ".".join((parts.hostname or "").split(".")[-2:])
+    if domain in ("discord.com", "discordapp.com") and not parts.path.rstrip("/").endswith("/slack"):
+        return "Discord"
+    return "GoogleChat" if parts.hostname == "chat.googleapis.com" else "Slack"
+
+
+def in_format(body: Body, name: NotificationFormat) -> Mapping[str, object]:
+    match name:
+        case "Slack":
+            return body
+        case "GoogleChat":  # it refuses a key that it does not know
+            return {"text": body["text"]}
+        case "Discord":
+            return {"content": body["text"], "allowed_mentions": {"parse": []}}
+        case "Teams":
+            block = {"type": "TextBlock", "text": body["text"], "wrap": True}
+            card = {"type": "AdaptiveCard", "version": "1.2", "body": [block]}
+            attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
+            return {"type": "message", "attachments": [attachment]}
 
 
 class Notifier:
@@ -107,14 +131,13 @@ class Notifier:
             self.idle.set()
 
     async def _post(self, index: int, body: Body) -> None:
+        url = self._url(index)
+        content = in_format(body, self._webhooks[index].format or format_for(url))
         try:
-            async with (
-                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_REQUEST_SECONDS)) as session,
-                session.post(self._url(index), json=body, allow_redirects=False) as response,
-            ):
+            async with request("POST", url, seconds=_REQUEST_SECONDS, json=content) as response:
                 status = response.status
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise VacateError(f"notifications[{index}]: the POST failed ({type(error).__name__})") from None
+        except RequestError as error:
+            raise VacateError(f"notifications[{index}]: the POST failed ({error})") from None
         if not 200 <= status < 300:
             kind = VacateError if status in (408, 429) or status >= 500 else _RefusedError
             raise kind(f"notifications[{index}]: the POST was answered with {status}")

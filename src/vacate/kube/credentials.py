@@ -26,7 +26,7 @@ class Proof(NamedTuple):
 
 class Credentials:
     def __init__(self, endpoint: Endpoint) -> None:
-        self._cluster, self._user = endpoint.cluster, endpoint.user
+        self._cluster, self._user, self._kuberc = endpoint.cluster, endpoint.user, endpoint.kuberc
         self._proof: Proof | None = None
         self._identity = b""
         self._expires = -math.inf
@@ -77,7 +77,7 @@ class Credentials:
         if user.exec and not (token or identity or user.username):
             from vacate.kube.exec_plugin import run_plugin
 
-            issued = await run_plugin(user.exec, self._cluster)
+            issued = await run_plugin(user.exec, self._cluster, self._kuberc)
             token = (issued.token or "").strip()
             if issued.client_certificate_data:
                 identity = f"{issued.client_certificate_data}\n{issued.client_key_data}".encode()

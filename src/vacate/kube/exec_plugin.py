@@ -11,6 +11,7 @@ import msgspec
 
 from vacate.errors import ConfigError
 from vacate.kube.kubeconfig import ClusterEntry, ExecEntry
+from vacate.kube.kuberc import permitted_plugin
 from vacate.kube.tls import authority_pem
 
 _V1, _V1BETA1 = "client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"
@@ -31,7 +32,8 @@ class _Reply(msgspec.Struct, frozen=True, rename="camel"):
     status: Issued | None = None
 
 
-async def run_plugin(plugin: ExecEntry, cluster: ClusterEntry) -> Issued:
+async def run_plugin(plugin: ExecEntry, cluster: ClusterEntry, kuberc: str) -> Issued:
+    program = permitted_plugin(plugin.command, kuberc)
     interactive = _interactive(plugin)
     spec: dict[str, Any] = {"interactive": interactive}
     if plugin.provide_cluster_info:
@@ -40,7 +42,7 @@ async def run_plugin(plugin: ExecEntry, cluster: ClusterEntry) -> Issued:
     environ = os.environ | {item.name: item.value for item in plugin.env}
     try:
         process = await asyncio.create_subprocess_exec(
-            plugin.command,
+            program,
             *plugin.args,
             env=environ | {"KUBERNETES_EXEC_INFO": info.decode()},
             stdin=None if interactive else asyncio.subprocess.DEVNULL,

@@ -49,6 +49,8 @@ class ConnectOptions(_Secretive, frozen=True, kw_only=True):
     request_timeout: float = 0  # seconds; 0 leaves the limit to Vacate
     chunk_size: int = 500  # objects to a page of a list; 0 turns paging off
     as_user_extra: tuple[str, ...] = ()  # each KEY=VALUE
+    proxy_url: str = ""
+    kuberc: str = ""  # for its policy on credential plugins
 
 
 class _Extension(msgspec.Struct, frozen=True):
@@ -129,6 +131,7 @@ class Endpoint(msgspec.Struct, frozen=True):
     cluster: ClusterEntry
     user: UserEntry
     context: str = ""  # the one that names this cluster, if any does
+    kuberc: str = ""  # as --kuberc gives it
 
 
 def load_endpoint(options: ConnectOptions, environ: Mapping[str, str] = os.environ) -> Endpoint:
@@ -165,7 +168,7 @@ def load_endpoint(options: ConnectOptions, environ: Mapping[str, str] = os.envir
     if user == UserEntry() and not options.user and server.startswith("https:"):
         _pick(users, context.user, "user")  # going on as anonymous would read as a missing RBAC permission
     context_name = "" if options.server or options.cluster else options.context or current
-    return Endpoint(replace(cluster, server=server), user, context_name)
+    return Endpoint(replace(cluster, server=server), user, context_name, options.kuberc)
 
 
 def entry_names(options: ConnectOptions, section: str) -> list[str]:
@@ -234,7 +237,7 @@ def _given(options: ConnectOptions, *fields: str) -> dict[str, Any]:
 
 
 def _override_cluster(cluster: ClusterEntry, options: ConnectOptions) -> ClusterEntry:
-    changes = _given(options, "server", "disable_compression")
+    changes = _given(options, "server", "disable_compression", "proxy_url")
     if options.server or options.tls_server_name:
         changes["tls_server_name"] = options.tls_server_name
     if options.insecure_skip_tls_verify or options.certificate_authority:

@@ -4,20 +4,46 @@ import ipaddress
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
+import aiohttp
+from yarl import URL
+
 from vacate.errors import ConfigError
-from vacate.kube.kubeconfig import ClusterEntry, is_host
+from vacate.kube.kubeconfig import is_host
 
 _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
-def proxy_for(cluster: ClusterEntry, environ: Mapping[str, str]) -> str | None:
-    if cluster.proxy_url:
-        return _checked(cluster.proxy_url, "proxy-url")
+class Route:
+    """What aiohttp needs to go through a proxy, or through none. The session that gets `connector` closes it."""
+
+    def __init__(self, proxy: str | None) -> None:
+        self.proxied = proxy is not None
+        self.http_proxy: str | None = None
+        self.failures: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError)
+        # No limit on connections: the client bounds its requests, and watches must not queue behind them.
+        self.connector: aiohttp.TCPConnector
+        if proxy and proxy.startswith("socks5"):
+            import aiohttp_socks as socks
+
+            url = URL(proxy)
+            self.connector = socks.ProxyConnector(
+                host=url.host or "", port=url.port or 1080, username=url.user, password=url.password,
+                rdns=True, limit=0,
+            )  # fmt: skip
+            self.failures += (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError, EOFError)
+        else:
+            self.connector = aiohttp.TCPConnector(limit=0)
+            self.http_proxy = proxy
+
+
+def proxy_for(server: str, environ: Mapping[str, str], proxy_url: str = "") -> str | None:
+    if proxy_url:
+        return _checked(proxy_url, "proxy-url")
 
     def variable(name: str) -> str:
         return environ.get(name) or environ.get(name.lower(), "")
 
-    url = urlsplit(cluster.server)
+    url = urlsplit(server)
     name = f"{url.scheme.upper()}_PROXY"
     proxy, host = variable(name), url.hostname or ""
     address = _address(host)

@@ -23,23 +23,28 @@ class _Context(ssl.SSLContext):
         return super().wrap_bio(*args, **options)
 
 
+def trusting(authority: bytes | None, source: str) -> _Context:
+    """Trusts these PEM certificates, or with None the system's. `source` is where they come from, for an error."""
+    # Not create_default_context: from Python 3.13 it turns on strict X.509, which older CAs fail.
+    context = _Context(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in Go, any listed certificate is an anchor
+    if authority is None:
+        context.load_default_certs()
+        return context
+    try:
+        context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+    except (ssl.SSLError, ValueError):
+        raise ConfigError(f"{source} holds no PEM certificate: fetch the CA again") from None
+    return context
+
+
 def tls_context(cluster: ClusterEntry, identity: bytes) -> ssl.SSLContext:
     """`identity` is a client certificate and its key in PEM, or empty."""
-    # Not create_default_context: from Python 3.13 it turns on strict X.509, which older cluster CAs fail.
-    context = _Context(ssl.PROTOCOL_TLS_CLIENT)
+    context = trusting(authority_pem(cluster), cluster.certificate_authority or "certificate-authority-data")
     context.server_name = cluster.tls_server_name
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in Go, any listed certificate is an anchor
     context.hostname_checks_common_name = False
     if cluster.insecure_skip_tls_verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    elif (authority := authority_pem(cluster)) is not None:
-        try:
-            context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
-        except (ssl.SSLError, ValueError):
-            where = cluster.certificate_authority or "certificate-authority-data"
-            raise ConfigError(f"{where} holds no PEM certificate: fetch the cluster's CA again") from None
-    else:
-        context.load_default_certs()
     if identity:
         try:
             with _as_file(identity) as path:

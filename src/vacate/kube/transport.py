@@ -14,7 +14,7 @@ from vacate.errors import ConfigError, ForbiddenError
 from vacate.kube.credentials import Credentials
 from vacate.kube.kubeconfig import Endpoint
 from vacate.kube.objects import FIELD_MANAGER
-from vacate.kube.proxies import proxy_for
+from vacate.kube.proxies import Route, proxy_for
 from vacate.kube.replies import api_error, network_error
 
 log = logging.getLogger("vacate.requests")
@@ -34,31 +34,9 @@ class Transport:
             raise ConfigError(f"the server {cluster.server!r} is not a valid URL: correct it") from None
         self._credentials = Credentials(endpoint)
         self._warned: set[str] = set()
-        self._http_proxy: str | None = None
-        self._failures: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError)
-        proxy = proxy_for(cluster, os.environ)
-        self._proxied = proxy is not None
-        # No limit on connections: the client bounds its requests, and watches must not queue behind them.
-        connector: aiohttp.TCPConnector
-        if proxy and proxy.startswith("socks5"):
-            import aiohttp_socks as socks
-
-            url = URL(proxy)
-            connector = socks.ProxyConnector(
-                host=url.host or "", port=url.port or 1080, username=url.user, password=url.password,
-                rdns=True, limit=0,
-            )  # fmt: skip
-            self._failures += (
-                socks.ProxyError,
-                socks.ProxyConnectionError,
-                socks.ProxyTimeoutError,
-                EOFError,
-            )
-        else:
-            connector = aiohttp.TCPConnector(limit=0)
-            self._http_proxy = proxy
+        self._route = Route(proxy_for(cluster.server, os.environ, cluster.proxy_url))
         self._session = aiohttp.ClientSession(
-            connector=connector,
+            connector=self._route.connector,
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={
                 "User-Agent": FIELD_MANAGER,
@@ -102,7 +80,7 @@ class Transport:
                     ssl=proof.tls or True,
                     timeout=aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS),
                     allow_redirects=False,
-                    proxy=self._http_proxy,
+                    proxy=self._route.http_proxy,
                 ) as response:
                     log.debug("%s %s %d", method, target, response.status)
                     for header in response.headers.getall("Warning", ()):
@@ -111,8 +89,8 @@ class Transport:
                         yield response
                         return
                     reply = await response.read()
-            except self._failures as error:
-                raise network_error(error, self.server, self._proxied) from None
+            except self._route.failures as error:
+                raise network_error(error, self.server, self._route.proxied) from None
             if response.status != 401:
                 raise api_error(response.status, reply, response.headers.get("Retry-After", ""))
             # The request was not acted on, so it is safe to send once more with fresh credentials.

@@ -60,8 +60,12 @@ class Action(_Strict, frozen=True, kw_only=True):
         return by_id and not by_name and (self.job is None or self.run_on == "OtherNode")
 
 
+NotificationFormat = Literal["Slack", "GoogleChat", "Discord", "Teams"]
+
+
 class Notification(_Strict, frozen=True, kw_only=True):
     url_file: str
+    format: NotificationFormat | None = None  # None: by the URL
     events: tuple[Literal["Started", "Failed", "Succeeded"], ...] = ("Started", "Failed", "Succeeded")
 
 

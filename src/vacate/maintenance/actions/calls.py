@@ -1,13 +1,18 @@
-"""What an action is told. None of it is free text from a resource."""
+"""What an action is told, none of which is free text from a resource, and how it fails."""
 
 import hashlib
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from vacate.api.maintenance import Maintenance
 from vacate.errors import VacateError
 from vacate.kube.objects import Node
+from vacate.maintenance.cache import replica_name
 from vacate.nodes import placeholders
+
+log = logging.getLogger("vacate.actions")
+_LOGGED_CHARACTERS = 4096
 
 
 class ActionError(VacateError):
@@ -43,3 +48,12 @@ class Call:
 
     def fill(self, text: str, escape: Callable[[str], str] = str) -> str:
         return placeholders.fill(text, self.values, escape)
+
+
+def logged(call: Call, lines: Iterable[str]) -> str:
+    """Output may hold secrets, so it goes to the log alone. Return the words that say so."""
+    if not (output := "\n".join(lines).strip()[-_LOGGED_CHARACTERS:]):
+        return ""
+    fields = {"maintenance": call.maintenance.name, "node": call.node.name, "output": output}
+    log.warning("an action failed", extra={"fields": fields})
+    return f"; its output is in the log of the controller on {replica_name()}"

@@ -1,16 +1,15 @@
 """The actions that call a URL. Their errors end up in a status that many can read, so none repeats the URL."""
 
 import re
-import ssl
 from typing import Any
 from urllib.parse import quote
 
-import aiohttp
 import msgspec
 
 from vacate.errors import VacateError
 from vacate.files import read_text
-from vacate.maintenance.actions.calls import ActionError, Call
+from vacate.maintenance.actions.calls import ActionError, Call, logged
+from vacate.maintenance.actions.outbound import RequestError, request
 from vacate.maintenance.settings import Endpoint, HttpCall, PrometheusQuery
 from vacate.text import name_some
 
@@ -26,8 +25,11 @@ class _Data(msgspec.Struct):
     result: list[_Series]
 
 
-class _Answer(msgspec.Struct):
+class _Answer(msgspec.Struct, rename="camel"):
     data: _Data
+    status: str = "success"
+    warnings: list[str] | None = None  # how Prometheus and Thanos say that data is missing
+    is_partial: bool = False  # how VictoriaMetrics does
 
 
 async def call_url(http: HttpCall, name: str, call: Call) -> str:
@@ -46,24 +48,18 @@ async def query_prometheus(prometheus: PrometheusQuery, call: Call) -> None:
     if len(answer) >= _ANSWER_BYTES:
         raise ActionError("the query returned more than 1 MiB of series")
     try:
-        series = msgspec.json.decode(answer, type=_Answer).data.result
+        reply = msgspec.json.decode(answer, type=_Answer)
     except msgspec.DecodeError:
         raise ActionError("the answer is not a list of series: check prometheus.url and prometheus.query") from None
-    if series:
+    if series := reply.data.result:
         names = {item.metric.get("alertname") or item.metric.get("__name__", "") for item in series} - {""}
         raise ActionError(
             f"the query returned {len(series)} series{f' ({name_some(names, 3)[:200]})' if names else ''}"
         )
-
-
-async def _once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """aiohttp would send a GET or PUT again after these errors. A step's `retries` decide that."""
-    try:
-        return await send(request)
-    except aiohttp.ClientConnectorError:
-        raise
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
-        raise ActionError(f"the call failed ({type(error).__name__})") from None
+    # Older versions of Prometheus list mere hints among the warnings.
+    warnings = [text for text in reply.warnings or () if not text.startswith("PromQL info")]
+    if warnings or reply.is_partial or reply.status != "success":
+        raise ActionError(f"the answer may be partial, so it does not show that all is well{logged(call, warnings)}")
 
 
 async def _request(
@@ -73,21 +69,14 @@ async def _request(
     try:
         if endpoint.token_file:
             headers["Authorization"] = f"Bearer {read_text(endpoint.token_file, 'token file').strip()}"
-        trust = ssl.create_default_context(cafile=endpoint.ca_file) if endpoint.ca_file else True
-        async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), middlewares=[_once]) as session,
-            session.request(method, url, headers=headers, ssl=trust, allow_redirects=False, **payload) as response,
-        ):
+        async with request(method, url, ca_file=endpoint.ca_file, headers=headers, **payload) as response:
             status, answer = response.status, b""
             while len(answer) < most_bytes and (chunk := await response.content.read(most_bytes)):
                 answer += chunk
-    except ActionError:
-        raise
+    except RequestError as error:
+        raise ActionError(f"the call failed ({error})", may_reboot=error.sent) from None
     except VacateError as error:
         raise ActionError(str(error), may_reboot=False) from None
-    except (aiohttp.ClientError, OSError, ValueError) as error:
-        sent = not isinstance(error, aiohttp.ClientConnectorError | ValueError)
-        raise ActionError(f"the call failed ({type(error).__name__})", may_reboot=sent) from None
     if not 200 <= status < 300:
         raise ActionError(f"the call was answered with {status}", may_reboot=status >= 500)
     return answer

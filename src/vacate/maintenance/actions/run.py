@@ -1,23 +1,19 @@
 """Runs the actions that the controller's configuration defines."""
 
 import asyncio
-import logging
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from vacate import process
 from vacate.durations import format_duration
 from vacate.health.back import may_be_reboot
-from vacate.maintenance.actions.calls import ActionError, Call
+from vacate.maintenance.actions.calls import ActionError, Call, logged
 from vacate.maintenance.actions.http import call_url, query_prometheus
 from vacate.maintenance.actions.jobs import run_job
-from vacate.maintenance.cache import Cache, replica_name
+from vacate.maintenance.cache import Cache
 from vacate.nodes.record import own_labels
 
-log = logging.getLogger("vacate.actions")
-
 _OUTPUT_LINES = 100
-_LOGGED_CHARACTERS = 4096
 
 
 async def run_action(cache: Cache, name: str, call: Call, seconds: float) -> str:
@@ -47,17 +43,8 @@ async def perform(
     except TimeoutError:
         raise ActionError(f"timed out after {format_duration(seconds)}") from None
     if action.expect_output is not None and output.strip() != action.expect_output:
-        raise ActionError(f"its answer was not {action.expect_output!r}{_logged(call, output.splitlines())}")
+        raise ActionError(f"its answer was not {action.expect_output!r}{logged(call, output.splitlines())}")
     return None
-
-
-def _logged(call: Call, lines: Iterable[str]) -> str:
-    """Output may hold secrets, so it goes to the log alone. Return the words that say so."""
-    if not (output := "\n".join(lines).strip()[-_LOGGED_CHARACTERS:]):
-        return ""
-    fields = {"maintenance": call.maintenance.name, "node": call.node.name, "output": output}
-    log.warning("an action failed", extra={"fields": fields})
-    return f"; its output is in the log of the controller on {replica_name()}"
 
 
 async def _command(command: tuple[str, ...], call: Call) -> str:
@@ -74,7 +61,7 @@ async def _command(command: tuple[str, ...], call: Call) -> str:
         raise ActionError(str(error), may_reboot=False) from None
     if status:
         raise ActionError(
-            f"the command {process.describe_exit(status)}{_logged(call, (*out, *err))}",
+            f"the command {process.describe_exit(status)}{logged(call, (*out, *err))}",
             may_reboot=may_be_reboot(status),
         )
     return "\n".join(out)

@@ -78,7 +78,7 @@ class Clusters:
     def __init__(self, options: ConnectOptions, root: str) -> None:
         if root and not os.path.isdir(root):
             raise ConfigError(f"--clusters-dir {root} is not a directory: give the one that holds CLUSTER/config")
-        self._root = root
+        self._root, self._kuberc = root, options.kuberc
         self.home = Cluster(options, remote=False)
         self._others: dict[Path, tuple[bytes, Cluster]] = {}
 
@@ -96,7 +96,7 @@ class Clusters:
         content, known = read_bytes(path, "kubeconfig"), self._others.get(path)
         if known and known[0] == content:
             return known[1]
-        cluster = Cluster(ConnectOptions(kubeconfig=str(path)), remote=True)
+        cluster = Cluster(ConnectOptions(kubeconfig=str(path), kuberc=self._kuberc), remote=True)
         self._others[path] = content, cluster
         if known:
             await known[1].close()
