@@ -27,7 +27,7 @@ spec:
       # publishState: false  # if the operator keeps removing nvidia.com/ofed-driver-upgrade-state
   template:
     drain:
-      enabled: true # drain.enable
+      enabled: true # false evicts nothing; for GPUs, see gpu-driver-update.yaml
       force: true
       deleteEmptyDirData: true # drain.deleteEmptyDir
       podSelector: ""

@@ -38,6 +38,10 @@ CASES = {
     "a configured action of that name": (FENCE, {"actions": {"out-of-service": Action(command=("x",))}}, ""),
     "an early cordon": ({"cordon": "Immediately"}, {}, ""),
     "the same, turned off": ({"cordon": "Immediately"}, {"allow_immediate_cordon": False}, "allowImmediateCordon"),
+    "GPU pods, with no drain": ({"drain": {"enabled": False, "resources": ["nvidia.com/*"]}}, {}, "drain.resources"),
+    "claims, with no drain": ({"drain": {"enabled": False, "resourceClaims": ["*"]}}, {}, "drain.resourceClaims"),
+    "pods to await, with no drain": ({"drain": {"enabled": False, "waitFor": ["job"]}}, {}, "drain.waitFor"),
+    "only a cordon": ({"drain": {"enabled": False, "force": True}}, {}, ""),
     "an allowed DaemonSet": (DRIVER, {"allowed_daemon_sets": ("gpu/*",)}, ""),
     "another DaemonSet": (DRIVER, {"allowed_daemon_sets": ("net/*",)}, "allowedDaemonSets"),
 }

@@ -135,6 +135,35 @@ def test_the_decision_and_the_state_label(given, action, label):
     assert (action_of(decisions.decide(given)), decisions.state_label(given)) == (action, label)
 
 
+SAME = Target("new", 7, frozenset({"old", "new"}))
+DRAINS = {
+    "no digest": (case(OLD), True),
+    "the same digest": (case(OLD, target=SAME), False),
+    "another digest": (case(pod("older"), target=SAME), True),
+    "an orphan": (case(OLD, target=SAME, orphaned=True), True),
+    "asked for by hand": (case(OLD, target=SAME, annotations=BY_HAND), True),
+    "a safe load is pending": (case(pod("old", ready=False), target=SAME, annotations=SAFE_LOAD), True),
+}
+
+
+@pytest.mark.parametrize(("given", "drains"), DRAINS.values(), ids=DRAINS.keys())
+def test_when_a_restart_needs_a_drain(given, drains):
+    assert [step.needs_drain for step in decisions.decide(given).work.steps] == [drains]
+
+
+def test_a_request_follows_the_need_for_a_drain():
+    def undrained(given):
+        item = given.maintenance
+        spec = replace(item.spec, steps=case(OLD, target=SAME).work.steps)
+        return replace(given, maintenance=replace(item, spec=spec))
+
+    assert decisions.decide(case(OLD, QUEUED, target=SAME)).withdraw == "the update now needs no drain"
+    assert decisions.decide(undrained(case(OLD, QUEUED))).withdraw == "the update now needs a drain"
+    assert not decisions.decide(undrained(case(OLD, QUEUED, target=SAME))).withdraw
+    retry = decisions.decide(undrained(case(BROKEN, FAILED, target=SAME, annotations=SAFE_LOAD)))
+    assert retry.retry and retry.work.steps[0].needs_drain
+
+
 RETRIED = {"observedRetry": "1"}
 HALTS = {
     "the driver is broken": (case(BROKEN, FAILED), True),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from vacate.api.maintenance import OUT_OF_SERVICE, RESTART_DAEMON_SET_POD, Step, WhileHeld, Work
+from vacate.api.maintenance import OUT_OF_SERVICE, RESTART_DAEMON_SET_POD, DrainSpec, Step, WhileHeld, Work
 from vacate.durations import parse_duration
 from vacate.errors import ConfigError
 from vacate.kube.objects import Node
@@ -42,6 +42,8 @@ def problem_with(spec: Work, node: Node | None, settings: Settings) -> str:
         _check_while_held(spec.while_held, settings)
         drain_config(spec)
         drain = spec.drain
+        if problem := disabled_drain_problem(drain):
+            raise ConfigError(problem)
         _check_durations(spec.deadline, drain.delay, drain.backoff, drain.eviction_interval)
         if drain.protected_namespaces and (problem := selector_problem(drain.protected_namespaces)):
             raise ConfigError(f"drain.protectedNamespaces: {problem}")
@@ -52,6 +54,19 @@ def problem_with(spec: Work, node: Node | None, settings: Settings) -> str:
     except ConfigError as error:
         return str(error)
     return ""
+
+
+def disabled_drain_problem(drain: DrainSpec) -> str:
+    """These name pods that must be off the node before the work. With no drain, it would start under them."""
+    named = {
+        "resources": drain.resources,
+        "resourceClaims": drain.resource_claims,
+        "waitFor": drain.wait_for,
+        "waitForJobs": drain.wait_for_jobs,
+    }
+    if drain.enabled or not (field := next((name for name, value in named.items() if value), "")):
+        return ""
+    return f"drain.{field} does nothing with drain.enabled: false, which only cordons. Set enabled: true, or remove it"
 
 
 def _check_permissions(spec: Work, settings: Settings) -> None:

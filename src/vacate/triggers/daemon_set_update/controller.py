@@ -10,7 +10,13 @@ from vacate.clock import monotonic, utcnow
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import DAEMON_SETS
 from vacate.kube.objects import Node, Object, Pod, Slim, Strategy, node_of
-from vacate.maintenance.actions.daemon_sets import CONTROLLER_REVISIONS, newest_hash
+from vacate.maintenance.actions.daemon_sets import (
+    CONTROLLER_REVISIONS,
+    ControllerRevision,
+    is_orphan,
+    revisions_of,
+    same_config,
+)
 from vacate.text import name_some
 from vacate.triggers.context import Controller
 from vacate.triggers.daemon_set_update.decide import (
@@ -36,6 +42,13 @@ class _DaemonSet(Object):
     spec: _Spec = msgspec.field(default_factory=_Spec)
 
 
+def _awaited_node(pod: Pod) -> str:
+    """The node for which a DaemonSet has made this pod, for as long as it is not scheduled."""
+    required = None if pod.spec.node_name else pod.spec.affinity.node_affinity.required
+    terms = required.node_selector_terms if required else ()
+    return next((name for term in terms for field in term.match_fields for name in field.values), "")
+
+
 class DaemonSetUpdateController(Controller[DaemonSetUpdateTrigger]):
     windowed = True
 
@@ -44,6 +57,7 @@ class DaemonSetUpdateController(Controller[DaemonSetUpdateTrigger]):
         context.require(rule_problem(spec, self.template))
         self._owners: dict[str, str] = {}  # the DaemonSets' names, by UID
         self._targets: dict[str, Target] = {}  # by name, for those that can be rolled out
+        self._newest: dict[str, ControllerRevision] = {}  # of each target
         self._halting: dict[str, Standing] = {}
         self._halted = False
         self._label, self._conflict, self._paused = keys_for(spec.driver).state, LabelConflict(), False
@@ -64,7 +78,9 @@ class DaemonSetUpdateController(Controller[DaemonSetUpdateTrigger]):
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
-        if pod and (node := pod.spec.node_name) and (self._owner_of(pod) or self.context.maintenance(node)):
+        if not (pod and (node := pod.spec.node_name or _awaited_node(pod))):
+            return
+        if self._owner_of(pod) or is_orphan(pod) or self.context.maintenance(node):
             self.context.enqueue(node)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
@@ -89,11 +105,13 @@ class DaemonSetUpdateController(Controller[DaemonSetUpdateTrigger]):
         """A DaemonSet's status changes with each pod. Only a new target is worth a look at every node."""
         before, spec, found = (self._owners, self._targets), self.spec, list(self._daemon_sets.values())
         self._owners, self._targets, rolling = {item.uid: item.name for item in found}, {}, []
+        self._newest = {}
         for item in found:
             if item.spec.update_strategy.type != "OnDelete":
                 rolling.append(item.key)
-            elif not item.terminating and (newest := newest_hash(item, self._revisions.values())):
-                self._targets[item.name] = Target(newest, item.metadata.generation)
+            elif not item.terminating and (own := revisions_of(item, self._revisions.values())):
+                self._targets[item.name] = Target(own[0].hash, item.metadata.generation, same_config(own))
+                self._newest[item.name] = own[0]
         missing = f"DaemonSet {spec.namespace}/{spec.name} does not exist"
         if spec.selector:
             missing = f"no DaemonSet in namespace {spec.namespace} matches {spec.selector}"
@@ -119,6 +137,9 @@ class DaemonSetUpdateController(Controller[DaemonSetUpdateTrigger]):
             context.maintenance(name),
         )
         daemon_set = self._owner_of(pod) if pod else self.spec.name or daemon_set_in(item)
+        orphan, blocked = (None, "") if pod else self._orphan_among(name, pods)
+        if blocked:
+            pod, daemon_set = orphan, blocked
         case = Case(
             trigger=self.spec,
             template=self.template,
@@ -126,12 +147,17 @@ class DaemonSetUpdateController(Controller[DaemonSetUpdateTrigger]):
             target=self._targets.get(daemon_set),
             node=node,
             pod=pod,
+            orphaned=bool(blocked),
             maintenance=item,
             selected=context.selects(node),
             halted=self._halted,
             neighbours=pods,
         )
-        context.node_problem(name, *problem(case.maintenance))
+        if orphan and not blocked and case.selected and not item:
+            message = f"{name} runs the orphaned pod {orphan.key}, and no DaemonSet of the rule has a pod to replace it"
+            context.node_problem(name, "OrphanedPod", f"{message}. Check their node selectors")
+        else:
+            context.node_problem(name, *problem(item))
         publishes = self.spec.driver and self.spec.publish_state and not self._paused
         labels = {self._label: state_label(case)} if publishes else {}
         self._labelled.discard(name)
@@ -140,6 +166,15 @@ class DaemonSetUpdateController(Controller[DaemonSetUpdateTrigger]):
         await context.apply(name, msgspec.structs.replace(decide(case), labels=labels))
         if node:
             await context.annotate_node(node, dict.fromkeys(answered_annotations(case)))
+
+    def _orphan_among(self, node: str, pods: Collection[Pod]) -> tuple[Pod | None, str]:
+        """A driver's pod that has lost its DaemonSet, and the DaemonSet whose pod waits for it to go, if any."""
+        orphans = [pod for pod in pods if is_orphan(pod) and not pod.terminating]
+        blocking = [(pod, name) for pod in orphans for name, item in self._newest.items() if item.is_blocked_by(pod)]
+        if not blocking:
+            return None, ""
+        waiting = {self._owner_of(pod) for pod in self.cache.pods.by(node_of, "") if _awaited_node(pod) == node}
+        return next(((pod, name) for pod, name in blocking if name in waiting), (blocking[0][0], ""))
 
     def _owner_of(self, pod: Pod) -> str:
         """Empty unless it is one of the rule's DaemonSets."""

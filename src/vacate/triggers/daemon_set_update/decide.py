@@ -14,6 +14,7 @@ from vacate.errors import ConfigError
 from vacate.kube.objects import Node, Pod
 from vacate.kube.selectors import Selector, parse_selector, selector_problem
 from vacate.maintenance.actions.daemon_sets import REVISION_HASH
+from vacate.maintenance.validation import disabled_drain_problem
 from vacate.triggers.decision import Decision
 from vacate.triggers.requests import has_started_steps
 
@@ -43,6 +44,7 @@ class Target(msgspec.Struct, frozen=True):
 
     hash: str
     generation: int
+    same_config: frozenset[str] = frozenset()  # the hashes of the revisions that install the same driver
 
 
 class Case(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,6 +56,7 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
     target: Target | None  # None: the DaemonSet cannot be rolled out
     node: Node | None
     pod: Pod | None  # the DaemonSet's, unless it is terminating
+    orphaned: bool = False  # `pod` is a deleted DaemonSet's, and keeps this one's off the node
     maintenance: Maintenance | None
     selected: bool = True
     halted: bool = False
@@ -65,7 +68,20 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def outdated(self) -> bool:
-        return bool(self.pod and self.target and self.pod.labels.get(REVISION_HASH) != self.target.hash)
+        return bool(self.pod and self.target and (self.orphaned or self.revision != self.target.hash))
+
+    @property
+    def revision(self) -> str:
+        return self.pod.labels.get(REVISION_HASH, "") if self.pod else ""
+
+    @property
+    def needs_drain(self) -> bool:
+        """As NVIDIA's controller decides: not if the new pod would install the driver that is loaded already."""
+        item = self.maintenance
+        if item and (REQUESTED in item.annotations or (has_started_steps(item) and drains_first(item))):
+            return True
+        is_same = self.target is not None and self.revision in self.target.same_config
+        return not is_same or self.orphaned or self.requested or self.waits_to_load
 
     @property
     def up(self) -> bool:
@@ -91,11 +107,24 @@ class Case(msgspec.Struct, frozen=True, kw_only=True):
         step = Step(
             action=RESTART_DAEMON_SET_POD,
             daemon_set=DaemonSetRef(namespace=trigger.namespace, name=self.daemon_set),
+            needs_drain=self.needs_drain,
             timeout=trigger.ready_timeout,
             until=trigger.validation,
         )
         exempt = (f"{self.keys.skip_pod}=true",) if trigger.driver else ()
-        return replace(template, steps=(step,), drain=replace(template.drain, skip=(*template.drain.skip, *exempt)))
+        skip = (*template.drain.skip, *exempt, *self._orphan_selector)
+        return replace(template, steps=(step,), drain=replace(template.drain, skip=skip))
+
+    @property
+    def _orphan_selector(self) -> tuple[str, ...]:
+        """The drain leaves an orphan to the step, so that the driver outlasts the pods that use it."""
+        if self.orphaned:
+            return (f"{REVISION_HASH}={self.revision}",)
+        # Once the orphan has gone, a change to the drain would only start it again.
+        skipped = self.maintenance.spec.drain.skip if self.maintenance else ()
+        return tuple(
+            text for text in skipped if text.startswith(REVISION_HASH) and text not in self.template.drain.skip
+        )
 
 
 def rule_problem(trigger: DaemonSetUpdateTrigger, template: Work) -> str:
@@ -109,7 +138,11 @@ def rule_problem(trigger: DaemonSetUpdateTrigger, template: Work) -> str:
         return "template: a daemonSetUpdate rule has one step, its own. Use the trigger's validation, or onSuccess"
     if template.deadline:
         return "template: a deadline would update every node at once, so a daemonSetUpdate rule takes none"
-    return ""
+    return f"template: {fault}" if (fault := disabled_drain_problem(template.drain)) else ""
+
+
+def drains_first(maintenance: Maintenance) -> bool:
+    return any(step.needs_drain for step in maintenance.spec.steps)
 
 
 def daemon_set_in(maintenance: Maintenance | None) -> str:
@@ -138,6 +171,7 @@ def decide(case: Case) -> Decision:
         daemon_set = f"DaemonSet {case.trigger.namespace}/{case.daemon_set}"
         annotation = case.keys.requested if case.requested else case.keys.safe_load
         cause = f"its pod of {daemon_set} is out of date" if case.outdated else f"{annotation} is set"
+        cause = f"an orphaned pod keeps that of {daemon_set} off the node" if case.orphaned else cause
         annotations = {REQUESTED: "true"} if case.requested else {}
         annotations |= {REVISION: case.target.hash} if case.target else {}
         return Decision(request=cause, work=case.work, annotations=annotations, suspend=suspend)
@@ -154,10 +188,13 @@ def decide(case: Case) -> Decision:
             return Decision(withdraw=reason)
         if daemon_set_in(maintenance) != case.daemon_set:
             return Decision(withdraw=f"the node now runs DaemonSet {case.daemon_set}")
+        if drains_first(maintenance) != case.needs_drain:
+            return Decision(withdraw=f"the update now needs {'a' if case.needs_drain else 'no'} drain")
     elif _has_recovered(case, maintenance):
         return Decision(withdraw="its driver has come up after all")
-    if driver_failed(maintenance) and case.target and case.outdated:
-        change = f"generation {case.target.generation} of the DaemonSet"
+    loads_undrained = case.waits_to_load and not drains_first(maintenance)
+    if driver_failed(maintenance) and case.target and (case.outdated or loads_undrained):
+        change = f"generation {case.target.generation} of the DaemonSet{', and a drain' if loads_undrained else ''}"
         if change != maintenance.annotations.get(RESUMED):
             return Decision(work=case.work, retry=change, annotations={RESUMED: change})
     return Decision(work=case.work, suspend=suspend, annotations={REVISION: case.target.hash} if case.target else {})
@@ -256,6 +293,8 @@ def _state_under(maintenance: Maintenance, pods: Sequence[Pod]) -> str:
     if status.phase == "Working" or (status.phase == "Pending" and has_started_steps(maintenance)):
         step = status.steps[0].state if status.steps else "Waiting"
         return {"Checking": "validation-required", "Done": "uncordon-required"}.get(step, "pod-restart-required")
+    if not drains_first(maintenance):
+        return "pod-restart-required"
     if any(_is_awaited(pod, drain) for pod in pods):
         return "wait-for-jobs-required"
     return "pod-deletion-required" if drain.resources or drain.resource_claims else "drain-required"
