@@ -18,7 +18,7 @@ spec:
     drain:
       force: true
       deleteEmptyDirData: true
-      gracePeriodSeconds: 30
+      gracePeriodSeconds: 30 # a single replica is surged, and serves until only this much of the deadline is left
       timeout: "0"
       maxAttempts: 0
       onFailure: Hold

@@ -41,7 +41,7 @@ def drain_config(
         disable_eviction=drain.disable_eviction,
         skip_wait_for_delete_timeout=drain.skip_wait_for_delete_timeout_seconds,
         surge=bool(drain.surge),
-        surge_by_default=drain.surge is None and deadline is None,
+        surge_by_default=drain.surge is None,
         wait_for_replacements=drain.wait_for_replacements,
         order="priority" if drain.order == "Priority" else "none",
         last=drain.last,
