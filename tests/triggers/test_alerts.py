@@ -181,6 +181,9 @@ async def test_repeats_groups_and_resolutions_on_two_replicas(controlled, token_
         assert await send(one, *group, alert("aws:///eu-west-1a/i-0abc"), alert("b", cluster_name="west")) == [
             *("Requested", "Unreadable", "UnknownNode", "NotSelected", "NoRule", "Requested", "UnknownCluster")
         ]
+        status, reply = await post(one, [alert("b", cluster_name="west"), alert("b", alertname="Other")])
+        assert status == 422 and "set the rule's clusterLabel" in reply["error"]
+        assert await send(one, {"labels": 3}, status=422) == ["Unreadable"]
         assert await requested(cluster) == ["r.a", "r.c"]
         before = await cluster.client.get(MAINTENANCES, "r.a")
         assert await send(two, alert("a:9100")) == ["Unchanged"]

@@ -85,7 +85,13 @@ async def _handle(clusters: Clusters, token_file: str, load: _InProgress, reques
         load.size -= len(body)
     if unreadable := [result for result in results if result.outcome == "Unreadable"]:
         log.warning("left out %s: %s", counted(len(unreadable), "unreadable alert"), unreadable[0].message)
-    return _reply(503 if any(result.outcome == "NotStored" for result in results) else 200, {"results": results})
+    if any(result.outcome == "NotStored" for result in results):
+        return _reply(503, {"results": results})
+    # Not if a part was used: Alertmanager never sends the resolution of a group that it has failed to deliver.
+    matched = [result for result in results if result.outcome != "NoRule"]
+    if matched and all(result.outcome in ("UnknownCluster", "Unreadable") for result in matched):
+        return _reply(422, {"error": matched[0].message, "results": results})
+    return _reply(200, {"results": results})
 
 
 async def _read_body(request: web.Request, body: bytearray, load: _InProgress) -> None:
