@@ -10,6 +10,7 @@ from tests.support.drains import names_on
 from tests.support.maintenances import cordoned, until_waiting
 from tests.support.triggers import edit_rule, example, until_maintenance, until_rule
 from tests.support.upgrades import requested_nodes, until_event, until_rule_status
+from vacate.api.history import RECORDS
 from vacate.api.maintenance import MAINTENANCES
 from vacate.api.rule import RULES
 from vacate.kube.informer import Informer
@@ -90,6 +91,11 @@ async def test_the_example_drains_in_part_or_in_full_and_survives_a_restart(clus
     await b.ask("Idle")
     await b.until_told("Idle")
     assert (await cordoned(cluster), await requested_nodes(cluster), await unmarked.told()) == ([], [], None)
+
+    async def history_of_b():
+        return [item.data.reason for item in await cluster.client.list(RECORDS) if item.data and item.data.node == "b"]
+
+    assert await stage.until(history_of_b, "its history") == ["the SR-IOV config daemon says Reboot_Required"]
 
     await edit_rule(cluster, "sriov", trigger={"sriov": {"unmarkedNodes": True}})
     await unmarked.until_told("DrainComplete")

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from tests.support.triggers import action_of
-from vacate.api.keys import BEFORE_DRAIN, REQUEST
+from vacate.api.keys import BEFORE_DRAIN, CAUSE, REQUEST
 from vacate.api.maintenance import DrainSpec, Maintenance, Step, Work
 from vacate.api.triggers import SriovTrigger
 from vacate.kube.objects import Meta, Node, Object
@@ -104,6 +104,11 @@ def test_the_decision(given, expected):
     own = {f"tell {found.tell}": found.tell, "prepare": found.prepare, "report": found.fault}
     own["amend"] = found.work and not found.request
     assert next((word for word in own if own[word]), action_of(found)) == expected
+
+
+def test_a_reboot_that_was_drained_for_stays_the_cause():
+    assert CAUSE not in handshake.decide(case(DRAIN, "Draining", drained(), serves=REBOOT)).annotations
+    assert DRAIN in handshake.decide(case(DRAIN, "Idle", QUEUED, serves=REBOOT)).annotations[CAUSE]
 
 
 def test_only_a_reboot_drains_every_pod_and_neither_drain_gives_up():

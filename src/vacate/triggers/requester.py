@@ -248,4 +248,6 @@ def _patch(item: Maintenance, decision: Decision) -> Patch | None:
         annotations |= asked(decision.work)
         patch["spec"] = spec_patch(item.spec, decision.work, whole=bool(decision.retry))
     changed = {key: value for key, value in annotations.items() if item.annotations.get(key) != value}
+    if CAUSE in changed and item.spec.reason == item.annotations.get(CAUSE):  # its template gave no reason
+        patch["spec"] = patch.get("spec", {}) | {"reason": changed[CAUSE]}
     return patch | {"metadata": {"annotations": changed}} if changed else None

@@ -137,7 +137,10 @@ def _serve(case: Case) -> Handshake:
     if not same and case.alone:
         return Handshake(withdraw="the request has changed")  # one of the two cordons and the other does not
     if not same or not is_in_sync(live, case.work):
-        return Handshake(work=case.work, annotations={REQUEST: case.request, CAUSE: request(case).request})
+        # After a reboot the daemon may ask for a mere drain. The reboot stays the cause on record.
+        keeps_cause = case.request == DRAIN_REQUIRED and has_begun(live)
+        cause = {} if keeps_cause else {CAUSE: request(case).request}
+        return Handshake(work=case.work, annotations={REQUEST: case.request} | cause)
     if not live.status.admitted_at:
         return WAIT
     if case.told == IDLE:
