@@ -1,6 +1,7 @@
 """The chart's reboot sentinel and reboot action. The sentinel's process runs here, with its pod's own token."""
 
 import json
+from pathlib import Path
 
 import pytest
 import yaml
@@ -11,6 +12,7 @@ from vacate.api.keys import NAMESPACE, REBOOT_REQUIRED
 from vacate.api.maintenance import MAINTENANCES
 from vacate.api.pool import POOLS
 from vacate.cli import root
+from vacate.controller.sentinel import needs_reboot, system_warning
 from vacate.errors import ApiError, VacateError
 from vacate.kube.client import Client
 from vacate.kube.kinds import JOBS, NODES, PODS
@@ -39,18 +41,20 @@ async def add_sentinel(cluster):
     return kubeconfigs, daemon_set["spec"]["template"]["spec"]["containers"][0]["args"]
 
 
-async def start_sentinel(cluster, node, kubeconfig, args):
+async def start_sentinel(cluster, node, kubeconfig, args, says="no reboot required"):
     """Return the file that it looks for."""
     (host := cluster.home / node).mkdir()
     words = (word.replace("$(NODE_NAME)", node).replace("/host", str(host)) for word in args)
-    await (await cluster.start(*words, kubeconfig=kubeconfig)).until_says("no reboot required")
+    await (await cluster.start(*words, kubeconfig=kubeconfig)).until_says(says)
     return host / "reboot-required"
 
 
 async def test_the_sentinel_labels_its_own_node_and_can_change_nothing_else(cluster):
     await cluster.add_nodes("a", "b")
     kubeconfigs, args = await add_sentinel(cluster)
-    file = await start_sentinel(cluster, "a", kubeconfigs["a"], args)
+    system = {"status": {"nodeInfo": {"osImage": "Red Hat Enterprise Linux 9.4"}}}
+    await cluster.client.patch(NODES, "a", system, subresource="status")
+    file = await start_sentinel(cluster, "a", kubeconfigs["a"], args, says="Linux 9.4 is not known to create")
 
     async with Client(ConnectOptions(kubeconfig=str(kubeconfigs["a"]))) as client:
 
@@ -123,3 +127,25 @@ async def test_the_example_reboots_the_node_that_has_the_file_and_releases_it(co
     done = await until_phase(cluster, "reboot.a", "Succeeded")
     await cluster.until_node("a", lambda node: not node.cordoned and REBOOT_REQUIRED not in node.labels, "to be back")
     assert [item.uid for item in await cluster.client.list(MAINTENANCES)] == [done.uid]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "present", "required"),
+    [("reboot-required", "reboot-needed", True), ("reboot-required", "other", False), ("own", "reboot-needed", False)],
+)
+def test_suses_file_counts_beside_debians(wanted, present, required, tmp_path):
+    (tmp_path / present).touch()
+    assert needs_reboot(tmp_path / wanted) is required
+
+
+@pytest.mark.parametrize(
+    ("file", "os_image", "warns"),
+    [
+        ("reboot-required", "Ubuntu 24.04.1 LTS", False),
+        ("reboot-required", "SUSE Linux Enterprise Server 15 SP6", False),
+        ("reboot-required", "Rocky Linux 9.4 (Blue Onyx)", True),
+        ("own", "Rocky Linux 9.4 (Blue Onyx)", False),
+    ],
+)
+def test_a_system_that_creates_no_file_is_named(file, os_image, warns):
+    assert (os_image in system_warning(Path(file), os_image)) is warns

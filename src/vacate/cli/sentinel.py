@@ -22,7 +22,8 @@ from vacate.kube.selectors import is_dns_name
 def sentinel(node: str, file: str, interval: float, **flags: Any) -> None:
     """Label a node for as long as it needs a reboot.
 
-    The chart's DaemonSet runs this. The label is vacate.dev/reboot-required=true.
+    The chart's DaemonSet runs this. The label is vacate.dev/reboot-required=true. Beside a file named
+    reboot-required, SUSE's reboot-needed counts too.
     """
     if not is_dns_name(node):
         raise ConfigError(f"{node!r} is not the name of a node")

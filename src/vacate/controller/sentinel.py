@@ -12,6 +12,8 @@ from vacate.kube.kinds import NODES
 from vacate.kube.workqueue import WorkQueue
 
 _RESYNC_SECONDS = 600  # restores a label that someone removed, without a watch for each node
+_DEBIAN_FILE, _SUSE_FILE = "reboot-required", "reboot-needed"
+_SYSTEMS_WITH_A_FILE = ("debian", "ubuntu", "flatcar", "suse", "sles")  # as in a Node's osImage
 
 log = logging.getLogger("vacate.sentinel")
 
@@ -29,16 +31,33 @@ def exists(path: Path) -> bool:
     return True
 
 
+def needs_reboot(path: Path) -> bool:
+    return exists(path) or (path.name == _DEBIAN_FILE and exists(path.with_name(_SUSE_FILE)))
+
+
+def system_warning(path: Path, os_image: str) -> str:
+    """Why the file may never appear. One with another name is the user's own."""
+    if path.name != _DEBIAN_FILE or not os_image or any(name in os_image.lower() for name in _SYSTEMS_WITH_A_FILE):
+        return ""
+    return (
+        f"{os_image} is not known to create {_DEBIAN_FILE}, so this node is never labelled unless something else does. "
+        f"On RHEL and its kin, run this after updates: needs-restarting -r; [ $? != 1 ] || touch /run/{_DEBIAN_FILE}"
+    )
+
+
 async def label_node(client: Client, node: str, path: Path, interval: float) -> NoReturn:
     written: bool | None = None
     resync_at = 0.0
 
     async def reconcile(name: str) -> float:
         nonlocal written, resync_at
-        required = exists(path)
+        required = needs_reboot(path)
         if required != written or monotonic() >= resync_at:
             written = None  # unknown, if the reply is lost
-            await client.patch(NODES, name, {"metadata": {"labels": {REBOOT_REQUIRED: "true" if required else None}}})
+            labels = {REBOOT_REQUIRED: "true" if required else None}
+            labelled = await client.patch(NODES, name, {"metadata": {"labels": labels}})
+            if not required and (warning := system_warning(path, labelled.status.node_info.os_image)):
+                log.warning("%s", warning, extra={"fields": {"node": name}})
             written, resync_at = required, monotonic() + _RESYNC_SECONDS
             log.info("reboot required" if required else "no reboot required", extra={"fields": {"node": name}})
         return interval
