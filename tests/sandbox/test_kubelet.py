@@ -161,3 +161,11 @@ async def test_a_pod_can_read_ready_from_before_a_reboot(cluster):
     await cluster.add(pod("stale", stale_for="never"), pod("late", stale_for="100ms"), running=2)
     await cluster.reboot("a")
     await until_pods_are(cluster, stale="Ready", late="Running")
+
+
+async def test_a_node_is_a_linux_one_and_its_no_execute_taint_evicts(cluster):
+    await cluster.add_nodes("a")
+    patient = m.pod("patient", "a", tolerations=[{"key": "broken", "operator": "Exists"}])
+    await cluster.add(m.pod("plain", nodeSelector={"kubernetes.io/os": "linux"}), patient, running=2)
+    await cluster.patch_node("a", {"spec": {"taints": [{"key": "broken", "effect": "NoExecute"}]}})
+    await until_pods_are(cluster, patient="Ready")

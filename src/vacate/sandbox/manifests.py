@@ -10,6 +10,7 @@ from vacate.durations import timestamp
 PREFIX = "sandbox.vacate.dev/"
 Manifest = dict[str, Any]
 Labels = Mapping[str, str]
+_PLATFORM = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 
 
 def behaviour(**settings: str) -> dict[str, str]:
@@ -38,11 +39,12 @@ def node(
         "capacity": resources,
         "allocatable": resources,
         "conditions": [ready],
-        "nodeInfo": {"bootID": str(uuid.uuid4())},
+        "nodeInfo": {"bootID": str(uuid.uuid4()), "operatingSystem": "linux", "architecture": "amd64"},
     }
+    labels = {"kubernetes.io/hostname": name, **_PLATFORM, **(labels or {})}
     metadata = {
         "name": name,
-        "labels": {"kubernetes.io/hostname": name, **(labels or {})},
+        "labels": {f"beta.{key}": labels[key] for key in _PLATFORM} | labels,
         "annotations": dict(annotations or {}),
     }
     return manifest("v1", "Node", name, metadata=metadata, spec=spec, status=status)

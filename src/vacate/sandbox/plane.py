@@ -255,7 +255,9 @@ class Sandbox:
             self._start("kube-scheduler", common)
             # Each node has a grace period of its own, so the simulation marks it unreachable, not the controller.
             patient = {"node-monitor-grace-period": "87600h", "node-startup-grace-period": "87600h"}
-            self._start("kube-controller-manager", common | patient | {"controllers": _CONTROLLERS})
+            # Before 1.29, taint eviction is a part of the node life cycle controller.
+            controllers = f"{_CONTROLLERS},taint-eviction-controller" if minor >= 29 else _CONTROLLERS
+            self._start("kube-controller-manager", common | patient | {"controllers": controllers})
             labels = {"app": "probe"}
             pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "none"}]}}
             spec = {"replicas": 0, "selector": {"matchLabels": labels}, "template": pod}
