@@ -136,7 +136,11 @@ CASES = {
     "a second more": (web(terminationGracePeriodSeconds=301), {}, "LongGracePeriod"),
     "cut short by the flag": (web(terminationGracePeriodSeconds=3600), {"grace_period": 10}, ""),
     "grace beyond the timeout": (web(terminationGracePeriodSeconds=90), {"timeout": 60}, "LongGracePeriod"),
-    "a Job": (web("a", "Job", restartPolicy="Never", meta={"finalizers": ["batch.kubernetes.io/job-tracking"]}), {}, "RunningJob"),
+    "a Job": (
+        web("a", "Job", restartPolicy="Never", meta={"finalizers": ["batch.kubernetes.io/job-tracking"]}),
+        {},
+        "RunningJob",
+    ),
     "a finished Job": (web("a", "Job", phase="Succeeded"), {}, ""),
     "Karpenter": (web(annotations={"karpenter.sh/do-not-disrupt": "true"}), {}, "DoNotDisrupt"),
     "autoscaler": (web(annotations={"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}), {}, "DoNotDisrupt"),
