@@ -1,0 +1,1 @@
+from tests.support.controller import controlled  # noqa: F401
