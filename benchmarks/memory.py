@@ -1,4 +1,4 @@
-"""The controller's peak memory, with paged lists and without, and what that comes to at Kubernetes' limit."""
+"""The controller's peak memory, with paged lists and without. `replay` goes on to Kubernetes' limit."""
 
 import statistics
 from collections.abc import Mapping
@@ -8,13 +8,7 @@ from benchmarks.fleet import Fleet, Size
 from benchmarks.harness import Options, megabytes, note, seconds
 from benchmarks.probes import running_controller, until_calm
 
-LIMIT = Size(5_000, 150_000)  # more than the sandbox's etcd holds
-PAGED = "Peak memory"
-
-
-class Megabytes(float):
-    def __str__(self) -> str:
-        return megabytes(self)
+MOST_NODES = 5_000
 
 
 async def start(fleet: Fleet, options: Options, *flags: str, relist: bool = False) -> tuple[float, float, float]:
@@ -30,13 +24,13 @@ async def start(fleet: Fleet, options: Options, *flags: str, relist: bool = Fals
 
 
 async def measure(fleet: Fleet, options: Options, size: Size) -> dict[str, object]:
-    whole = size.nodes < LIMIT.nodes  # the largest is only there to tell a node's cost from a pod's
+    whole = size.nodes < MOST_NODES  # the largest is only there to tell a node's cost from a pod's
     runs = options.runs if whole else 1
     unpaged = [await start(fleet, options, "--chunk-size=0") for _ in range(runs * whole)]
     paged = [await start(fleet, options, relist=whole and run == runs - 1) for run in range(runs)]
     figures: dict[str, object] = {
         "CPU time to start": seconds(statistics.median(cpu for cpu, _, _ in paged)),
-        PAGED: Megabytes(statistics.median(peak for _, peak, _ in paged)),
+        "Peak memory": megabytes(statistics.median(peak for _, peak, _ in paged)),
     }
     if whole:
         figures["With lists not paged"] = megabytes(statistics.median(peak for _, peak, _ in unpaged))
@@ -45,14 +39,4 @@ async def measure(fleet: Fleet, options: Options, size: Size) -> dict[str, objec
 
 
 def caption(options: Options, columns: Mapping[Size, Mapping[str, Any]]) -> str:
-    text = f"The controller's memory. The median of {options.runs} starts, or one start at {LIMIT.nodes:,} nodes."
-    if len(columns) < 3:
-        return text
-    (tenth, low), (full, middle), (wide, high) = ((size, column[PAGED]) for size, column in columns.items())
-    node = (high - middle) / (wide.nodes - full.nodes)
-    pod = (middle - low - node * (full.nodes - tenth.nodes)) / (full.pods - tenth.pods)
-    base = low - node * tenth.nodes - pod * tenth.pods
-    return (
-        f"{text} It comes to {megabytes(base)}, plus {node * 1000:.1f} KB for each node and {pod * 1000:.1f} KB for "
-        f"each pod. Extrapolated, not run: {megabytes(base + node * LIMIT.nodes + pod * LIMIT.pods)} at {LIMIT}."
-    )
+    return f"The controller's memory. The median of {options.runs} starts, or one start at {MOST_NODES:,} nodes."

@@ -1,6 +1,7 @@
 """Pods and nodes of a production cluster's size: about 13 KB and 16 KB of JSON, with the server's managedFields."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,6 +44,22 @@ def enlarge_pod(pod: Manifest) -> Manifest:
         }
         for container, count in zip([main, *sidecars], (24, 10, 6), strict=True)
     ]
+    return pod
+
+
+def attach_network(pod: Manifest, address: str, sandbox_id: str) -> Manifest:
+    """Add what Calico, Multus and a service mesh write: with `enlarge_pod`'s, a kilobyte of annotations."""
+    interface = {"name": "k8s-pod-network", "interface": "eth0", "ips": [address], "mac": sandbox_id, "default": True}
+    mesh = {"initContainers": ["mesh-init"], "containers": ["proxy"], "volumes": ["mesh-data", "mesh-token", "mesh-ca"]}
+    pod["metadata"]["annotations"] |= {
+        "checksum/secrets": _digest("secrets"),
+        "kubectl.kubernetes.io/restartedAt": "2025-01-01T00:00:00Z",
+        "cni.projectcalico.org/containerID": sandbox_id,
+        "cni.projectcalico.org/podIP": f"{address}/32",
+        "cni.projectcalico.org/podIPs": f"{address}/32",
+        "k8s.v1.cni.cncf.io/network-status": json.dumps([interface | {"dns": {}}], indent=4),
+        "sidecar.mesh.example/status": json.dumps(mesh | {"imagePullSecrets": None, "revision": "default"}),
+    }
     return pod
 
 

@@ -7,9 +7,10 @@ from aiohttp import web
 from vacate.errors import ForbiddenError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
-from vacate.kube.kinds import NODES, Kind
+from vacate.kube.kinds import CONFIG_MAPS, NODES, Kind
 from vacate.kube.kubeconfig import ConnectOptions
-from vacate.kube.objects import Object
+from vacate.kube.objects import Object, namespace_of
+from vacate.sandbox import stage
 from vacate.sandbox.stage import until
 
 MAPS = Kind("v1", "configmaps", Object)
@@ -222,3 +223,36 @@ async def test_it_rides_out_a_restart_of_the_api_server(cluster, maps):
             await maps.add("after")
             await maps.reported("+after")
         assert (maps.changes, errors, informer.watching) == (["+before", "+after"], [], True)
+
+
+async def test_objects_of_one_name_in_several_namespaces_stay_apart(cluster):
+    client, first, second = cluster.client, cluster.namespace, await cluster.add_namespace()
+
+    async def create(namespace):
+        await client.create(CONFIG_MAPS, {"metadata": {"name": "twin"}}, namespace)
+
+    async def until_it_has(*namespaces):
+        keys = [f"{namespace}/twin" for namespace in namespaces]
+
+        async def seen():
+            return sorted(item.key for item in informer.values()) == sorted(keys)
+
+        await stage.until(seen, f"exactly {keys}")
+        for namespace in (first, second):
+            found = informer.get(f"{namespace}/twin")
+            assert (found and found.namespace) == (namespace if namespace in namespaces else None)
+            assert informer.by(namespace_of, namespace) == ([found] if found else [])
+        assert informer.get("twin") is None
+
+    await create(first)
+    async with Informer(client, CONFIG_MAPS, fields="metadata.name=twin") as informer:
+        await create(second)
+        await until_it_has(first, second)
+        await client.delete(CONFIG_MAPS, "twin", first)
+        await until_it_has(second)
+        await client.patch(CONFIG_MAPS, "twin", {"data": {"a": "b"}}, second)
+        await create(first)
+        await until_it_has(first, second)
+        await client.delete(CONFIG_MAPS, "twin", second)
+        await until_it_has(first)
+        await client.delete(CONFIG_MAPS, "twin", first)

@@ -1,11 +1,15 @@
 """What is kept of an object when it is decoded."""
 
+import weakref
 from datetime import UTC, datetime
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
+from vacate.kube.kinds import PODS
 from vacate.kube.objects import CORDON_TAINT, Node, Pod, Taint, TemplateSpec
+from vacate.kube.sharing import NOT_KEPT
 
 AT = "2030-01-02T03:04:05Z"
 
@@ -96,19 +100,75 @@ def test_where_a_pod_may_run(spec, taint, may):
     assert msgspec.convert({"metadata": {}, "spec": spec}, Pod).may_run_on(node) == may
 
 
-def test_replicas_share_their_labels_and_the_keys_of_their_annotations():
-    def replica(name):
-        meta = {
-            "name": name,
-            "labels": {"app": "web"},
-            "annotations": {"network.example/a-rather-long-pod-address": name},
-        }
-        return msgspec.json.decode(msgspec.json.encode({"metadata": meta}), type=Pod)
+def replica(name, owner="web", labels=None, annotations=None, **spec):
+    meta = {"name": name, "labels": {"app": owner} | (labels or {}), "annotations": annotations or {}}
+    meta["ownerReferences"] = [{"kind": "ReplicaSet", "uid": owner}]
+    return PODS.decode(msgspec.json.encode({"metadata": meta, "spec": spec | {"nodeSelector": {"app": owner}}}))
 
-    one, other = replica("a"), replica("b")
-    assert one.labels is other.labels
-    assert next(iter(one.annotations)) is next(iter(other.annotations))
-    assert [*one.annotations.values(), *other.annotations.values()] == ["a", "b"]
+
+def test_replicas_share_what_they_repeat_however_many_pods_come_between():
+    def web(name):
+        volumes = [{"name": f"kube-api-access-{name}", "projected": {}}]
+        return replica(name, annotations={"cni.example/address": name}, volumes=volumes)
+
+    one = web("a")
+    others = [replica("p", f"app-{number}") for number in range(5000)]
+    two = web("b")
+    assert one.labels is two.labels and one.annotations is two.annotations
+    assert one.metadata.owner_references is two.metadata.owner_references
+    assert one.spec.scheduling is two.spec.scheduling is not others[0].spec.scheduling
+    assert one.spec.volumes == ()
+
+
+def test_what_is_shared_goes_with_the_last_pod():
+    pod = replica("a", "short-lived")
+    kept = [weakref.ref(pod.metadata.siblings), weakref.ref(pod.spec.scheduling)]
+    del pod
+    assert [ref() for ref in kept] == [None, None]
+
+
+def test_pods_of_one_owner_keep_their_own_labels():
+    labels = [{"index": "0"}, {"index": "1"}, {"other": "1"}, {}, {"index": "0"}, {f"k{n}": "v" for n in range(40)}]
+    pods = [replica("p", labels=each) for each in labels]
+    assert [pod.labels for pod in pods] == [{"app": "web"} | each for each in labels]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "vacate.dev/not-before",
+        "karpenter.sh/do-not-disrupt",
+        "karpenter.sh/do-not-evict",
+        "cluster-autoscaler.kubernetes.io/safe-to-evict",
+        "scheduling.k8s.io/group-name",
+        "scheduling.volcano.sh/group-name",
+        "kueue.x-k8s.io/pod-group-name",
+        "batch.kubernetes.io/job-index-failure-count",
+    ],
+)
+def test_a_pod_keeps_the_values_of_the_annotations_that_are_read(key):
+    pods = [replica("p", annotations={key: value, "cni.example/address": value}) for value in "12"]
+    assert [pod.annotations for pod in pods] == [{key: value, "cni.example/address": NOT_KEPT} for value in "12"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "matches"),
+    [
+        ("keep", None, True),
+        ("keep", "yes", True),
+        ("keep", "", False),
+        ("keep", NOT_KEPT, False),
+        ("empty", "", True),
+        ("empty", "yes", False),
+        ("absent", None, False),
+        ("absent", "", False),
+    ],
+)
+def test_any_annotation_can_be_compared_with_what_a_user_names(key, value, matches):
+    sibling, pod = (replica("p", annotations={"empty": "", "keep": keep}) for keep in ("no", "yes"))
+    copy = replace(pod, metadata=replace(pod.metadata, name="q"))
+    assert (pod.is_annotated(key, value), copy.is_annotated(key, value)) == (matches, matches)
+    assert not sibling.is_annotated("keep", "yes")
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,8 @@ from tests.planning.snapshots import finding
 from tests.support.drains import draining
 from vacate.kube.client import STRATEGIC
 from vacate.kube.kinds import PODS
+from vacate.kube.objects import Pod, Workload
+from vacate.planning.controllers import next_pod
 from vacate.planning.resources import total_of
 from vacate.sandbox import manifests as m
 
@@ -73,3 +75,14 @@ async def test_plan_and_the_scheduler_agree_that_a_shrinking_pod_leaves_no_room(
         assert "not enough cpu" in finding(await connection.plan("a"), "NoRoom").message
     async with draining(cluster, "a", wait_for_replacements=True) as run:
         await run.until("waiting", code="Replacement", saying="Insufficient cpu")
+
+
+@pytest.mark.parametrize(
+    ("kind", "generation", "asked"), [("StatefulSet", 2, 2000), ("Job", 2, 2000), ("Job", 1, 1000)]
+)
+def test_a_pod_that_was_shrunk_comes_back_as_its_template_has_it(kind, generation, asked):
+    meta = {"name": "db-0", "generation": generation, "ownerReferences": [{"kind": kind, "controller": True}]}
+    pod = msgspec.convert({"metadata": meta, "spec": {"containers": [{"resources": cpu("1")}]}}, Pod)
+    template = {"spec": {"containers": [{"resources": cpu("2")}]}}
+    new, _ = next_pod(pod, msgspec.convert({"metadata": {}, "spec": {"template": template}}, Workload), [pod])
+    assert total_of(new.spec.scheduling, "requests")["cpu"] == asked

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Hashable, Iterator, ValuesView
 from contextlib import aclosing, contextmanager
+from itertools import chain
 from typing import Generic, Self
 
 import msgspec
@@ -67,7 +68,20 @@ class Informer(Generic[T]):
         return len(self._objects)
 
     def get(self, key: str) -> T | None:
-        return self._objects.get(key)
+        found = self._objects.get(key)
+        if found is None:
+            namespace, _, name = key.rpartition("/")
+            found = self._objects.get(name)
+            return found if found and found.metadata.namespace == namespace else None
+        return found if "/" in key or not found.metadata.namespace else None
+
+    def _place(self, item: T) -> str:
+        """Its key in `_objects`: the bare name if that is free, which spares a string for each of a cluster's pods."""
+        meta = item.metadata
+        holder = self._objects.get(meta.name)
+        if holder and holder.metadata.namespace == meta.namespace:
+            return holder.metadata.name
+        return item.key if holder or item.key in self._objects else meta.name
 
     def values(self) -> ValuesView[T]:
         return self._objects.values()
@@ -106,18 +120,24 @@ class Informer(Generic[T]):
         if not self.has_seen(written):
             self._update(written)
             if self._written is not None:
-                self._written[written.key] = self._objects[written.key]
+                self._written[written.key] = self._objects[self._place(written)]
 
     async def _list(self) -> None:
         written = self._written = {}
         try:
-            listed = {item.key: item for item in await self._fetch()}
+            listed = await self._fetch()
         finally:
             self._written = None
         # A list that the server made before one of our writes must not take that write back.
-        listed |= {key: item for key, item in written.items() if not self.has_seen(item)}
-        changes = [change for key in self._objects.keys() - listed for change in self._store(key, None)]
-        changes += [change for key, item in listed.items() for change in self._store(key, item)]
+        newer = {key: item for key, item in written.items() if not self.has_seen(item)}
+        gone = dict(self._objects)
+        for item in chain(listed, newer.values()) if gone else ():
+            gone.pop(self._place(item), None)
+        changes = [change for key in gone for change in self._store(key, None)]
+        for item in chain((item for item in listed if item.key not in newer), newer.values()):
+            stored = self._store(self._place(item), item)
+            if self._listeners:
+                changes += stored
         self.error = None
         self._end_gap()
         self._announce(changes)
@@ -144,7 +164,7 @@ class Informer(Generic[T]):
 
     def _known(self, item: T) -> T:
         """Our copy if it is the same, or a second list would double the memory."""
-        known = self._objects.get(item.key)
+        known = self._objects.get(self._place(item))
         return known if known and known.metadata.resource_version == item.metadata.resource_version else item
 
     async def _follow(self) -> None:
@@ -206,9 +226,9 @@ class Informer(Generic[T]):
             raise
 
     def _update(self, item: T, *, deleted: bool = False) -> None:
-        known = self._objects.get(item.key)
+        known = self._objects.get(place := self._place(item))
         if not (known and _older(item.metadata.resource_version, known.metadata.resource_version)):
-            self._announce(self._store(item.key, None if deleted else item))
+            self._announce(self._store(place, None if deleted else item))
 
     def _store(self, key: str, new: T | None) -> list[tuple[T | None, T | None]]:
         old = self._objects.get(key)

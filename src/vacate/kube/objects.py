@@ -1,15 +1,15 @@
 """Slim views of API objects: only the fields that Vacate reads. Writes are patches, so the rest survives."""
 
 import re
-from collections.abc import Iterable
 from datetime import datetime
-from functools import lru_cache
 from sys import intern
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 import msgspec
 
 from vacate.kube.selectors import Requirement, Selector
+from vacate.kube.sharing import Siblings, has_value, hashes_of, shared, siblings_of, with_shared_text
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 FIELD_MANAGER = "vacate"  # the name under which the server records our writes
@@ -101,6 +101,9 @@ class Condition(Value, frozen=True):
     reason: str = ""
     message: str = ""
     last_transition_time: datetime | None = None
+
+    def with_shared_text(self) -> "Condition":
+        return Condition(*map(shared, msgspec.structs.astuple(self)))
 
 
 def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
@@ -279,7 +282,7 @@ class Spread(Value, frozen=True):
     node_taints_policy: str = "Ignore"
 
 
-class Scheduling(msgspec.Struct, frozen=True, eq=False, array_like=True, gc=False):
+class Scheduling(msgspec.Struct, frozen=True, eq=False, array_like=True, weakref=True):
     """What a pod asks of a node. Pods that ask the same share one, so its identity serves as a cache key."""
 
     containers: tuple[Container, ...] = ()
@@ -292,7 +295,7 @@ class Scheduling(msgspec.Struct, frozen=True, eq=False, array_like=True, gc=Fals
     tolerations: tuple[Toleration, ...] = ()
 
     def __post_init__(self) -> None:
-        msgspec.structs.force_setattr(self, "tolerations", _shared(self.tolerations))
+        msgspec.structs.force_setattr(self, "tolerations", shared(self.tolerations))
 
 
 class PodClaim(Value, frozen=True):
@@ -303,36 +306,32 @@ class PodClaim(Value, frozen=True):
     resource_claim_template_name: str | None = None
 
 
-@lru_cache(maxsize=1024)
-def _shared(parts: tuple[Any, ...]) -> tuple[Any, ...]:
-    """One copy of a value that thousands of pods repeat."""
-    return parts
+_schedulings = WeakValueDictionary[bytes, Scheduling]()
 
 
-def _with_shared_keys(items: Iterable[tuple[str, str]]) -> dict[str, str]:
-    return {intern(key): value for key, value in items}
-
-
-_shared_dict = lru_cache(maxsize=1024)(_with_shared_keys)  # nobody may change what it returns
-
-
-@lru_cache(maxsize=4096)
 def _shared_scheduling(encoded: bytes) -> Scheduling:
-    return msgspec.json.decode(encoded, type=Scheduling)
+    return _schedulings.get(encoded) or _schedulings.setdefault(encoded, msgspec.json.decode(encoded, type=Scheduling))
 
 
 class PodMeta(Meta):
+    """`annotations` has every key, but only the values that `sharing` lists. `Pod.is_annotated` compares any value."""
+
     managed_fields: msgspec.Raw = _NO_JSON
     created_bound: bool = False  # whoever created it set `nodeName`, passing the scheduler by
+    annotation_hashes: bytes = b""
+    siblings: Siblings | None = None
 
     def __post_init__(self) -> None:
-        self.annotations.pop(_LAST_APPLIED, None)
+        self.name = shared(self.name)  # a StatefulSet's pod has it in a label too
         self.namespace = intern(self.namespace)
-        self.labels = _shared_dict(tuple(self.labels.items()))  # replicas have the same
-        self.annotations = _with_shared_keys(self.annotations.items())
-        self.owner_references = _shared(self.owner_references)
+        siblings = self.siblings = siblings_of(self.owner_references)
+        self.owner_references, self.labels = siblings.owners, siblings.share_labels(self.labels)
+        self.annotation_hashes = self.annotation_hashes or hashes_of(self.annotations)  # a copy has them already
+        self.annotations = siblings.share_annotations(self.annotations)
+        if self.finalizers:
+            self.finalizers = shared(self.finalizers)
         if self.managed_fields is not _NO_JSON:
-            self.created_bound = b'"f:nodeName"' in bytes(self.managed_fields)
+            self.created_bound = bytes(self.managed_fields).rfind(b'"f:nodeName"') >= 0  # three times as quick as `in`
             self.managed_fields = _NO_JSON  # a Raw keeps its whole reply in memory
 
 
@@ -363,8 +362,6 @@ class PodSpec(Slim):
     tolerations: tuple[Toleration, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
     scheduling: Scheduling = _NO_SCHEDULING
-    pod_group: str = ""  # the gang that Kubernetes schedules it with, within its namespace
-    # Emptied once `pod_group` is worked out from them.
     workload_ref: _WorkloadRef | None = None  # in 1.35
     scheduling_group: _SchedulingGroup | None = None  # from 1.36
     # A Pod replaces these with the shared ones in `scheduling`.
@@ -381,14 +378,17 @@ class PodSpec(Slim):
         self.priority_class_name = intern(self.priority_class_name)
         self.service_account_name = intern(self.service_account_name)
         self.preemption_policy, self.scheduler_name = intern(self.preemption_policy), intern(self.scheduler_name)
-        if self.scheduling_group:
-            self.pod_group = intern(self.scheduling_group.pod_group_name or "")
-        elif self.workload_ref:
-            self.pod_group = intern("/".join(filter(None, msgspec.structs.astuple(self.workload_ref))))
-        self.workload_ref = self.scheduling_group = None
+        if self.workload_ref or self.scheduling_group:
+            self.workload_ref, self.scheduling_group = shared(self.workload_ref), shared(self.scheduling_group)
         if self.volumes:
-            kept = [volume for volume in self.volumes if any(msgspec.structs.astuple(volume)[1:])]
-            self.volumes = _shared(tuple(kept))
+            kept = [volume for volume in self.volumes if volume != Volume(name=volume.name)]
+            self.volumes = shared(tuple(kept))
+
+    @property
+    def pod_group(self) -> str:
+        """The gang that Kubernetes schedules it with, within its namespace."""
+        group = self.scheduling_group or self.workload_ref
+        return intern("/".join(filter(None, msgspec.structs.astuple(group)))) if group else ""
 
     def share(self) -> None:
         """Fill in `scheduling`, and keep no copy of its parts."""
@@ -403,11 +403,11 @@ class PodSpec(Slim):
             spread and [item for item in spread if item.when_unsatisfiable == "DoNotSchedule"],
             self.tolerations,
         )
-        shared = self.scheduling = _shared_scheduling(msgspec.json.encode(parts))
-        self.containers, self.init_containers = shared.containers, shared.init_containers
-        self.resources, self.overhead, self.node_selector = shared.resources, shared.overhead, shared.node_selector
-        self.affinity, self.topology_spread_constraints = shared.affinity, shared.spread
-        self.tolerations = shared.tolerations
+        asked = self.scheduling = _shared_scheduling(msgspec.json.encode(parts))
+        self.containers, self.init_containers = asked.containers, asked.init_containers
+        self.resources, self.overhead, self.node_selector = asked.resources, asked.overhead, asked.node_selector
+        self.affinity, self.topology_spread_constraints = asked.affinity, asked.spread
+        self.tolerations = asked.tolerations
 
 
 class PodCondition(Value, frozen=True):
@@ -488,6 +488,8 @@ class Pod(Object):
             # It names the pod's node, so no two would be alike, and no replacement goes to another node.
             spec.affinity = Affinity(NodeAffinity(), spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity)
         spec.share()
+        if self.status.start_time == self.metadata.creation_timestamp:
+            self.status.start_time = self.metadata.creation_timestamp
 
     @property
     def finished(self) -> bool:
@@ -551,7 +553,8 @@ class Pod(Object):
 
     def is_annotated(self, key: str, value: str | None = None) -> bool:
         """With this value, or with any."""
-        return key in self.annotations and value in (None, self.annotations[key])
+        annotations, hashes = self.annotations, self.metadata.annotation_hashes
+        return key in annotations and (value is None or has_value(annotations, hashes, key, value))
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.spec.tolerations)
@@ -600,7 +603,8 @@ class NodeStatus(Slim):
     allocatable: dict[str, str] = {}
 
     def __post_init__(self) -> None:
-        self.allocatable = _shared_dict(tuple(self.allocatable.items()))
+        self.conditions = tuple(map(Condition.with_shared_text, self.conditions))
+        self.allocatable = with_shared_text(self.allocatable)
 
 
 class _Management(Slim):
@@ -614,9 +618,8 @@ class NodeMeta(Meta):
 
     def __post_init__(self) -> None:
         self.annotations.pop(_LAST_APPLIED, None)
-        self.labels = _with_shared_keys(self.labels.items())
-        self.annotations = _with_shared_keys(self.annotations.items())
-        if (field := b'"f:unschedulable"') in bytes(self.managed_fields):
+        self.labels, self.annotations = with_shared_text(self.labels), with_shared_text(self.annotations)
+        if bytes(self.managed_fields).rfind(field := b'"f:unschedulable"') >= 0:
             entries = msgspec.json.decode(self.managed_fields, type=list[_Management])
             self.cordoned_with = tuple(entry.manager for entry in entries if field in bytes(entry.fields_v1))
         self.managed_fields = _NO_JSON
@@ -662,6 +665,9 @@ class PdbStatus(Slim):
     expected_pods: int = 0
     disrupted_pods: dict[str, Any] = {}
     conditions: tuple[Condition, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.conditions = tuple(map(Condition.with_shared_text, self.conditions))
 
 
 class PodDisruptionBudget(Object):
