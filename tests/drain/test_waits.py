@@ -99,7 +99,7 @@ async def test_a_replacement_with_nowhere_to_go_is_named(cluster):
     await cluster.add(m.deployment("web", 2), m.budget("web", maxUnavailable=1), running=2)
 
     async with draining(cluster, "a") as run:
-        await run.until("waiting", code="BudgetExhausted", saying="with nowhere to go (0/1 nodes are available")
+        await run.until("waiting", code="BudgetExhausted", saying="has nowhere to go (0/1 nodes are available")
         await cluster.add_nodes("b")
         assert len((await run.result()).removed) == 2
 

@@ -1,17 +1,21 @@
-"""What the Nodes alone tell: who holds each cordoned one, and how far each unfinished roll has got. Pure."""
+"""What the Nodes alone tell: who holds or removes each one, and how far each unfinished roll has got. Pure."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
 
 from vacate.api.keys import ROLL_RUN
-from vacate.kube.objects import CORDON_TAINT, FIELD_MANAGER, Node
+from vacate.kube.objects import CORDON_TAINT, FIELD_MANAGER, Node, Taint
 from vacate.nodes.lock import claim_on
 from vacate.nodes.record import holders, other_holders
+from vacate.nodes.rules import why_being_removed
 from vacate.roll.state import RollState, state_of
+
+KARPENTER, KARPENTER_TAINT = "Karpenter", Taint("karpenter.sh/disrupted", effect="NoSchedule")
+_AUTOSCALERS = {KARPENTER_TAINT.key: KARPENTER, "ToBeDeletedByClusterAutoscaler": "the cluster autoscaler"}
 
 
 class Holder(msgspec.Struct, frozen=True, kw_only=True):
@@ -28,6 +32,16 @@ class CordonedNode(msgspec.Struct, frozen=True):
     name: str
     ready: bool
     holders: list[Holder]
+
+
+class Removal(msgspec.Struct, frozen=True):
+    """A node that an autoscaler is draining, or that is on its way out for another reason. It need have no cordon."""
+
+    name: str
+    ready: bool
+    by: str  # "" if nothing says
+    reason: str
+    since: datetime | None
 
 
 class RollRow(msgspec.Struct, frozen=True, rename="camel"):
@@ -50,6 +64,21 @@ def holders_of(node: Node) -> list[Holder]:
     programs = ", ".join(name for name in node.metadata.cordoned_with if name != FIELD_MANAGER)
     added = (taint.time_added for taint in node.spec.taints if taint == CORDON_TAINT)
     return [Holder(name="", by=programs, since=_time(next(added, None))), *ours]
+
+
+def removal_of(node: Node) -> Removal | None:
+    if not (reason := why_being_removed(node)):
+        return None
+    taint = next((taint for taint in node.spec.taints if taint.key in _AUTOSCALERS), Taint())
+    by = KARPENTER if "karpenter.sh/termination" in node.metadata.finalizers and node.terminating else ""
+    since = _time(taint.time_added) or node.metadata.deletion_timestamp
+    if taint.value.isdecimal() and len(taint.value) <= 10:  # the cluster autoscaler's is a Unix time
+        since = datetime.fromtimestamp(int(taint.value), UTC)
+    return Removal(node.name, node.ready, _AUTOSCALERS.get(taint.key, by), reason, since)
+
+
+def removals(nodes: Iterable[Node]) -> list[Removal]:
+    return sorted(filter(None, map(removal_of, nodes)), key=lambda removal: removal.name)
 
 
 def _time(text: str | None) -> datetime | None:

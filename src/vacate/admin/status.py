@@ -8,7 +8,7 @@ from datetime import datetime
 import msgspec
 
 from vacate.admin.install import missing_definitions, outdated_definitions
-from vacate.admin.nodes import CordonedNode, RollRow, cordoned_nodes, roll_rows
+from vacate.admin.nodes import CordonedNode, Removal, RollRow, cordoned_nodes, removals, roll_rows
 from vacate.admin.pauses import Pause, maintenance_pauses, pool_pauses
 from vacate.api.keys import LEASE_NAME, RULE
 from vacate.api.leader import Leader, leader_of
@@ -82,6 +82,7 @@ class Overview(_Row, frozen=True):
     missing_crds: list[str] = []
     cordoned: list[CordonedNode] = []
     rolls: list[RollRow] = []
+    being_removed: list[Removal] = []
 
 
 def pool_rows(pools: Iterable[MaintenancePool], published: str) -> list[PoolRow]:
@@ -186,6 +187,7 @@ async def overviews(client: Client, namespace: str) -> AsyncGenerator[Overview]:
                 sorted(missing),
                 cordoned_nodes(_values(nodes)),
                 roll_rows(_values(nodes)),
+                removals(_values(nodes)),
             )
             if overview != last:
                 yield (last := overview)

@@ -13,7 +13,13 @@ from vacate.errors import VacateError
 
 # Each command's module is imported only when it runs: start-up time is most of a `cordon`.
 _SECTIONS = {
-    "Drain nodes": {"drain": "drain", "cordon": "cordon", "uncordon": "cordon", "plan": "plan", "roll": "roll"},
+    "Drain nodes": {
+        "drain": "drain",
+        **dict.fromkeys(("cordon", "uncordon"), "cordon"),
+        "plan": "plan",
+        "why": "why",
+        "roll": "roll",
+    },
     "Run the controller": {"install": "install", "controller": "controller", "sentinel": "sentinel"},
     "Work with Maintenances": {
         "status": "status",
@@ -63,7 +69,7 @@ def root() -> None:
 
 
 def main() -> NoReturn:
-    """Exit status: 0 done, 1 failed or bad usage (as kubectl), 3 a plan found a blocker, 130 interrupted."""
+    """Exit status: 0 done, 1 failed or bad usage (as kubectl), 3 a blocker was found, 130 interrupted."""
     plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")
     try:
         name = "kubectl vacate" if plugin else "vacate"

@@ -9,13 +9,13 @@ from typing import Any
 import click
 import msgspec
 
-from vacate.admin.nodes import CordonedNode, RollRow
+from vacate.admin.nodes import CordonedNode, Removal, RollRow
 from vacate.admin.status import MaintenanceRow, Overview, PoolRow, RuleRow, overviews
 from vacate.cli.connection import connect_options, connection_flags, run_connected
 from vacate.cli.flags import Command, json_flag, switch
 from vacate.cli.installed import describe_leader, namespace_flag
 from vacate.cli.output import on_terminal, stdout_is_lost, write
-from vacate.cli.tables import table
+from vacate.cli.tables import age, ago, table
 from vacate.clock import utcnow
 from vacate.durations import timestamp
 from vacate.kube.client import Client
@@ -29,7 +29,7 @@ from vacate.text import name_some, printable
 @namespace_flag
 @connection_flags
 def status(watch: bool, everything: bool, output: str | None, namespace: str, **flags: Any) -> int:
-    """Show cordoned nodes, unfinished rolls, pools, and what each Maintenance waits for.
+    """Show nodes that are out of service, unfinished rolls, pools, and what each Maintenance waits for.
 
     The nodes and rolls need no controller and no CRDs.
     """
@@ -92,6 +92,9 @@ def render(overview: Overview, namespace: str, now: datetime, *, everything: boo
         parts.append(table(["CORDONED NODE", "STATUS", "HELD BY", "WHO", "SINCE", "REASON"], holds))
     elif not installed:
         parts.append("No node is cordoned.")
+    if overview.being_removed:
+        removals = [_removal(row, now) for row in overview.being_removed]
+        parts.append(table(["NODE BEING REMOVED", "STATUS", "BY", "SINCE", "REASON"], removals))
     if overview.rolls:
         parts.append(table(["UNFINISHED ROLL", "ROLLED", "STATE", "NODES"], [*map(_roll, overview.rolls)]))
     if overview.pools:
@@ -113,10 +116,20 @@ def render(overview: Overview, namespace: str, now: datetime, *, everything: boo
 
 def _holds(node: CordonedNode, now: datetime) -> Iterator[list[object]]:
     for holder in node.holders:
-        since = holder.since and f"{age((now - holder.since).total_seconds())} ago"
         who = f"{holder.by} ({holder.user})" if holder.by and holder.user not in ("", holder.by) else holder.by
         status = "Ready" if node.ready else "NotReady"
-        yield [node.name, status, holder.name or "(not Vacate)", who or holder.user, since, holder.reason]
+        yield [
+            node.name,
+            status,
+            holder.name or "(not Vacate)",
+            who or holder.user,
+            ago(holder.since, now),
+            holder.reason,
+        ]
+
+
+def _removal(row: Removal, now: datetime) -> list[object]:
+    return [row.name, "Ready" if row.ready else "NotReady", row.by, ago(row.since, now), row.reason]
 
 
 def _roll(row: RollRow) -> list[object]:
@@ -163,10 +176,3 @@ def _rule(row: RuleRow) -> list[object]:
         progress = f"{rollout.version}: {rollout.done} of {rollout.total} done, {rollout.failed} failed"
         state = f"{progress}; {state}" if state else progress
     return [row.name, row.trigger, row.active, state]
-
-
-def age(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds // size:.0f}{unit}"
-    return f"{max(0, int(seconds))}s"

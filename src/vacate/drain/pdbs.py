@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from vacate.drain.config import Spell
-from vacate.drain.waits import nomination_wait
+from vacate.drain.readiness import trouble_wait
 from vacate.kube.objects import Pod, PodDisruptionBudget, find_condition
 from vacate.text import name_some
 from vacate.waits import Code, Wait
@@ -78,20 +78,24 @@ def explain(pdb: PodDisruptionBudget, unhealthy: Sequence[Pod], spell: Spell) ->
         return Wait(
             Code.BudgetNeverAllows, f"{name} never allows a disruption ({rule}; {status.current_healthy} {counts})", fix
         )
-    # An eviction lowers `disruptionsAllowed` at once, but the count of healthy pods follows only later.
-    healthy = min(status.current_healthy, status.desired_healthy + status.disruptions_allowed)
-    message = f"{name} allows no disruption ({healthy} {counts})"
+    message = exhausted(pdb)
     if unhealthy and all(still_counts_as_evicted(pdb, pod) for pod in unhealthy):
         message += f"; Ready, but still counted as evicted: {name_some((pod.name for pod in unhealthy), 3)}"
         return Wait(Code.BudgetExhausted, message, "Wait: Kubernetes corrects that within 2 minutes")
     if unready := name_some((pod.name for pod in unhealthy if not still_counts_as_evicted(pdb, pod)), 3):
         message += f"; not ready: {unready}"
-    if cause := min((pod.unschedulable for pod in unhealthy if pod.unschedulable), default=""):
-        return Wait(Code.BudgetExhausted, f"{message}, with nowhere to go ({cause.split('. ')[0]})", "Add capacity")
-    if wait := nomination_wait(Code.BudgetExhausted, f"{message}; ", unhealthy):
+    if wait := trouble_wait(Code.BudgetExhausted, f"{message}; ", unhealthy):
         return wait
     missing = "" if unhealthy else " (if one is missing, read its controller's Events)"
     return Wait(Code.BudgetExhausted, message, f"Get its other pods Ready{missing}, or relax the PDB")
+
+
+def exhausted(pdb: PodDisruptionBudget) -> str:
+    status = pdb.status
+    # An eviction lowers `disruptionsAllowed` at once, but the count of healthy pods follows only later.
+    healthy = min(status.current_healthy, status.desired_healthy + status.disruptions_allowed)
+    counts = f"{healthy} of {status.expected_pods} healthy, needs {status.desired_healthy}"
+    return f"PDB {pdb.key} allows no disruption ({counts})"
 
 
 def overlapping(pdbs: Sequence[PodDisruptionBudget]) -> Wait:

@@ -5,7 +5,7 @@ from enum import auto
 
 import msgspec
 
-from vacate.drain.waits import nomination_wait
+from vacate.drain.readiness import trouble_wait
 from vacate.drain.workloads import WorkloadId
 from vacate.kube.objects import Node, Pod
 from vacate.limits import as_number
@@ -87,7 +87,7 @@ def unready_siblings_wait(message: str, siblings: Sequence[Pod]) -> Wait:
     if any(pod.ready for pod in siblings):
         return Wait(Code.LastReady, message + f"{names} not Ready for minReadySeconds yet", "Allow more time")
     starting = Wait(Code.LastReady, message + f"{names} not Ready", "Check those pods' logs and probes")
-    return nomination_wait(Code.LastReady, message, siblings) or starting
+    return trouble_wait(Code.LastReady, message, siblings) or starting
 
 
 def is_away(node: Node) -> bool:

@@ -7,20 +7,18 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from vacate.api.keys import SURGED
 from vacate.clock import monotonic, utcnow
 from vacate.drain import pod_decision
 from vacate.drain.pdbs import disruptions_allowed, is_stale, sync_failure
-from vacate.drain.waits import nomination_wait
+from vacate.drain.readiness import creation_failure, trouble_wait
 from vacate.drain.workloads import WorkloadId, is_stateful_set, workload_of
 from vacate.durations import format_duration
 from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import WORKLOADS
-from vacate.kube.objects import Pod, PodDisruptionBudget, Workload, WorkloadSpec, find_condition, namespace_of
+from vacate.kube.objects import Pod, PodDisruptionBudget, Workload, WorkloadSpec, namespace_of
 from vacate.tasks import Wakeup
 from vacate.text import name_some
 from vacate.waits import Code, Wait
@@ -180,13 +178,8 @@ class Replicas:
             if first.ready:
                 time_needed = f"{format_duration(self._min_ready_seconds)} (minReadySeconds)"
                 return Wait(code, f"its replacement {first.name} must stay Ready for {time_needed}", "Allow more time")
-            if first.unschedulable:
-                message = f"its replacement {first.name} has nowhere to go ({first.unschedulable.split('. ')[0]})"
-                return Wait(code, message, "Add capacity, or relax what rules the nodes out")
             starting = Wait(code, f"its replacement {first.name} is not Ready yet", "Check that pod's logs and probes")
-            if first.cannot_start:
-                return replace(starting, message=f"{starting.message} on {first.spec.node_name} ({first.cannot_start})")
-            return nomination_wait(code, "its replacement ", [first]) or starting
+            return trouble_wait(code, "its replacement ", [first]) or starting
         return self._creation_wait(code, f"{self.workload} ")
 
     def sibling_wait(self, pod: Pod) -> Wait:
@@ -203,8 +196,7 @@ class Replicas:
     @property
     def refusal(self) -> str:
         """Why its controller cannot create a pod, if it cannot."""
-        failure = self._owner and find_condition(self._owner.status.conditions, "ReplicaFailure")
-        return failure.message if failure else ""
+        return creation_failure(self._owner)
 
     def _creation_wait(self, code: Code, subject: str) -> Wait:
         if self.refusal:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from vacate.drain.context import DrainContext
+from vacate.drain.waits import attached_wait
 from vacate.durations import format_duration
 from vacate.errors import MissingPermissionError
 from vacate.kube.kinds import VOLUME_CLAIMS
@@ -52,8 +53,7 @@ async def _attached_after(
             raise attachments.error
         volumes = {item.spec.source.persistent_volume_name for item in attachments.by(_node_of, context.name)} - ignored
         if volumes:
-            fix = "Check the VolumeAttachments and their CSI driver"
-            waits(Wait(Code.VolumesAttached, f"volumes are still attached: {name_some(volumes)}", fix))
+            waits(attached_wait(volumes))
         return not volumes
 
     async with context.engine.informers.attachments() as attachments:

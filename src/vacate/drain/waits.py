@@ -1,4 +1,4 @@
-"""Says why a pod that was told to go is still there, or one that preempts has not come. Pure."""
+"""Says why a pod that was told to go, or its volume, is still there. Pure."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -64,9 +64,6 @@ def on_dead_node(wait: Wait, node: Node | None, spell: Spell) -> Wait:
     )
 
 
-def nomination_wait(code: Code, lead: str, pods: Iterable[Pod]) -> Wait | None:
-    """For the first of these pods that waits for a preemption. The scheduler can fail to try such a pod again."""
-    if pod := min((pod for pod in pods if pod.nominated), key=lambda pod: pod.name, default=None):
-        fix = f"If it stays Pending once they have gone, delete {pod.name}, so that its controller creates another"
-        return Wait(code, f"{lead}{pod.name} is {pod.nominated}", fix)
-    return None
+def attached_wait(volumes: Iterable[str]) -> Wait:
+    fix = "Check the VolumeAttachments and their CSI driver"
+    return Wait(Code.VolumesAttached, f"volumes are still attached: {name_some(volumes)}", fix)

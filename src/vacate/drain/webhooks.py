@@ -1,6 +1,7 @@
 """A pod that serves a webhook on pods may be what its own replacement has to be admitted by."""
 
 from collections.abc import Collection, Iterable, Mapping
+from typing import Literal
 
 from vacate.drain.workloads import services_of
 from vacate.kube.client import Client
@@ -16,14 +17,21 @@ def webhooks_on_pods(configurations: Iterable[WebhookConfiguration], namespaces:
         webhook
         for configuration in configurations
         for webhook in configuration.webhooks
-        if webhook.failure_policy == "Fail" and not webhook.match_conditions and any(map(_sees_new_pods, webhook.rules))
+        if webhook.failure_policy == "Fail" and not webhook.match_conditions and sees(webhook.rules, "pods")
         if (service := webhook.client_config.service) and service.namespace in namespaces
     ]
 
 
-def _sees_new_pods(rule: WebhookRule) -> bool:
-    parts = (rule.operations, "CREATE"), (rule.api_groups, ""), (rule.resources, "pods")
-    return all({wanted, "*", "*/*"}.intersection(listed) for listed, wanted in parts)
+def sees(rules: Iterable[WebhookRule], created: Literal["pods", "pods/eviction"]) -> bool:
+    """Whether a webhook or a policy with these rules is asked. A lone `*` matches no subresource."""
+    resources = {"pods", "*"} if created == "pods" else {"pods/eviction", "*/eviction"}
+    resources |= {"pods/*", "*/*"}
+    return any(
+        {"CREATE", "*"}.intersection(rule.operations)
+        and {"", "*"}.intersection(rule.api_groups)
+        and resources.intersection(rule.resources)
+        for rule in rules
+    )
 
 
 def own_webhook_wait(

@@ -55,6 +55,13 @@ async def dry_run(client: Client, snapshot: Snapshot, names: Iterable[str], conf
     return asker.results
 
 
+async def dry_run_evictions(client: Client, snapshot: Snapshot, pods: Iterable[Pod]) -> DryRuns:
+    """Ask only about evictions, for one of these pods of each workload."""
+    asker = _Asker(client, snapshot, DrainConfig())
+    await gather(map(asker.evict, {template_of(pod): pod for pod in pods}.values()))
+    return asker.results
+
+
 class _Asker:
     def __init__(self, client: Client, snapshot: Snapshot, config: DrainConfig) -> None:
         self._client, self._snapshot, self._config = client, snapshot, config
@@ -62,11 +69,11 @@ class _Asker:
         self.results = DryRuns()
 
     async def ask(self, pod: Pod) -> None:
-        await self._evict(pod)
+        await self.evict(pod)
         if pod.controller and is_recreated(pod) and (manifest := await self._replacement(pod, pod.controller)):
             await self._create(pod, manifest)
 
-    async def _evict(self, pod: Pod) -> None:
+    async def evict(self, pod: Pod) -> None:
         options = {"dryRun": ["All"]}
         if self._config.disable_eviction or not await self._evictor.available():
             permission, path = "delete on pods", PODS.path(pod.namespace, pod.name)

@@ -111,6 +111,9 @@ class Context:
         key = (meta.namespace, meta.owner_references, meta.labels.get(TEMPLATE_HASH))
         return self._workloads.get(key) or self._workloads.setdefault(key, workload_of(pod))
 
+    def pods_of(self, workload: WorkloadId) -> Sequence[Pod]:
+        return self._pods_of.get(workload, ())
+
     def missing(self, workload: WorkloadId | None) -> int:
         """How many pods it has yet to create. If its size is not known, one for each that is stopping."""
         pods = [pod for pod in self._pods_of.get(workload, ()) if not pod.finished]

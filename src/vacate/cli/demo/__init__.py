@@ -13,7 +13,7 @@ from vacate.sandbox.plane import Sandbox
 from vacate.sandbox.programs import KUBERNETES
 
 # Each is the module of that name, with `async def play(sandbox) -> int`.
-_SCENES = ("drain", "roll", "controller", "triggers")
+_SCENES = ("drain", "why", "roll", "controller", "triggers")
 
 
 @click.command(cls=Command)
@@ -23,6 +23,7 @@ def demo(scene: str) -> int:
 
     \b
       drain       Drain a node of a small shop, within its budgets (the default).
+      why         Find out why a `kubectl drain` hangs.
       roll        Reboot every node of that shop, and report what went down.
       controller  Let the controller admit and carry out Maintenances.
       triggers    Let signals from the cluster ask for maintenance.

@@ -1,0 +1,1 @@
+"""Explains a drain that does not end, whoever began it."""
