@@ -16,7 +16,8 @@ from vacate.api.leader import Leader, leader_of
 from vacate.api.maintenance import Maintenance
 from vacate.api.pool import MaintenancePool
 from vacate.api.rule import RULES, MaintenanceRule
-from vacate.cli.status import age, render
+from vacate.cli.status import render
+from vacate.cli.tables import age
 from vacate.durations import timestamp
 from vacate.kube.objects import Lease, LeaseSpec, Meta, Node
 from vacate.sandbox.manifests import manifest

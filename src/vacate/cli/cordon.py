@@ -1,15 +1,17 @@
 """`vacate cordon` and `vacate uncordon`."""
 
+from functools import partial
 from typing import Any
 
 import click
 
 from vacate.cli.connection import connect_options, connection_flags, ignored_namespace, run_connected
-from vacate.cli.flags import Command, combine, flag, json_flag
+from vacate.cli.flags import Command, combine, flag, json_flag, switch
 from vacate.cli.lines import PlainLines, failure_as_json, json_line
 from vacate.cli.output import say_error, say_warning
 from vacate.cli.targets import dry_run_flag, node_names, target_flags
 from vacate.drain import cordoning
+from vacate.drain.conditions import report_conditions
 from vacate.drain.events import Reporter, error_code
 from vacate.errors import VacateError
 from vacate.kube.client import Client
@@ -18,6 +20,7 @@ from vacate.nodes.cordon import find_nodes, local_holder
 from vacate.nodes.record import Holder
 
 _shared = combine(target_flags, dry_run_flag, json_flag, connection_flags, ignored_namespace)
+conditions_flag = partial(switch, "--report-node-conditions", envvar="KUBECTL_DRAIN_NODE_CONDITIONS")
 
 
 @click.command(cls=Command)
@@ -29,6 +32,7 @@ def cordon(reason: str, dry_run: DryRun, **flags: Any) -> int:
 
 
 @click.command(cls=Command)
+@conditions_flag(help="Set the node conditions DrainInProgress and Drained to False.")
 @_shared
 def uncordon(dry_run: DryRun, **flags: Any) -> int:
     """Mark nodes schedulable, whoever cordoned them."""
@@ -53,6 +57,8 @@ def _each(verb: str, dry_run: DryRun, flags: dict[str, Any], holder: Holder | No
                     await cordoning.cordon(client, node, who, dry_run, show)
                 else:
                     await cordoning.uncordon(client, node, dry_run, show)
+                    if flags["report_node_conditions"] and dry_run == "none":
+                        await report_conditions(client, node.name, "Uncordoned", Reporter(node.name, show))
             except VacateError as error:
                 Reporter(node.name, show)("failed", code=error_code(error), message=str(error))
                 say_error(f'unable to {verb} node "{node.name}": {error}')

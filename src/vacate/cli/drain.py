@@ -6,9 +6,11 @@ from contextlib import AsyncExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec.structs import replace
 
 from vacate.admin.pool_warnings import warn_of_pools
 from vacate.cli.connection import connect_options, connection_flags, ignored_namespace, run
+from vacate.cli.cordon import conditions_flag
 from vacate.cli.drain_flags import drain_flags, drain_options
 from vacate.cli.flags import INTEGER, Command, flag
 from vacate.cli.lines import PlainLines, failure_as_json, json_line
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 @flag("--parallel", type=INTEGER, default=1, help="Drain this many nodes at a time (default 1).")
 @flag("-o", "--output", type=click.Choice(["json"]), metavar="json", help="Print one JSON event per line.")
 @report_flag
+@conditions_flag(help="Set the node conditions DrainInProgress and Drained.")
 @drain_flags
 @connection_flags
 @ignored_namespace
@@ -48,6 +51,7 @@ def drain(
     """
     with failure_as_json(bool(output)):
         names, config, connection = node_names(nodes), drain_options(flags), connect_options(flags)
+        config = replace(config, report_node_conditions=flags["report_node_conditions"])
         if report_path and config.dry_run != "none":
             raise ConfigError("a dry run has nothing to report: leave out --report")
     if not report_path:

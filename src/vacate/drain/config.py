@@ -22,6 +22,7 @@ class DrainConfig(DrainOptions, frozen=True, kw_only=True):
     """The public options, and what `roll` and the controller add to them."""
 
     front_end: Literal["cli", "library", "resource"] = "library"  # whose names for the options the messages use
+    report_node_conditions: bool = False
     keep_one_ready: bool = False
     surge_by_default: bool = False  # unlike `surge`, it falls back on an eviction
     volumes_by_default: bool = False  # unlike `wait_for_volumes`, it goes on after a time

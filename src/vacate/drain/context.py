@@ -15,14 +15,15 @@ from vacate.drain.events import Reporter
 from vacate.drain.eviction import Evictor
 from vacate.drain.informers import InformerFactory
 from vacate.drain.limiter import EvictionLimiter
-from vacate.drain.pdbs import never_allows, pdbs_of, still_counts_as_evicted
+from vacate.drain.pdbs import never_allows, pdbs_of, refused_pod_wait, still_counts_as_evicted
 from vacate.drain.replicas import Replicas, Restart
-from vacate.drain.workloads import WorkloadId
+from vacate.drain.workloads import WorkloadId, is_deployment, workload_of
 from vacate.errors import MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
-from vacate.kube.kinds import NODES, PODS
-from vacate.kube.objects import Node, Pod, PodDisruptionBudget, namespace_of, node_of
+from vacate.kube.kinds import DEPLOYMENTS, NODES, PODS
+from vacate.kube.objects import Node, Pod, PodDisruptionBudget, Workload, namespace_of, node_of
+from vacate.waits import Wait
 
 _RELIST_SECONDS = 10.0
 _CORDON_READ_SECONDS = 0.5
@@ -73,6 +74,11 @@ class _Unhealthy(NamedTuple):
     pods: tuple[Pod, ...]
 
 
+class _ControllerRead(NamedTuple):
+    at: float
+    controller: Workload | None
+
+
 @dataclass
 class _CordonRead:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -94,6 +100,7 @@ class DrainContext:
     has_surged: bool = False
     _cordons: defaultdict[str, _CordonRead] = field(default_factory=lambda: defaultdict(_CordonRead))  # by node
     _unhealthy: dict[str, _Unhealthy] = field(default_factory=dict)  # by PDB
+    _controllers: dict[WorkloadId, _ControllerRead] = field(default_factory=dict)
 
     @property
     def node(self) -> Node | None:
@@ -129,6 +136,24 @@ class DrainContext:
         """Those of the PDB's pods that it does not count as healthy, if they have been listed since it last changed."""
         known = self._unhealthy.get(pdb.key)
         return known.pods if known and known.pdb_version == pdb.metadata.resource_version else ()
+
+    def refused_pod_wait(self, pdb: PodDisruptionBudget, pod: Pod) -> Wait | None:
+        workload = workload_of(pod)
+        known = self._controllers.get(workload) if workload else None
+        return refused_pod_wait(pdb, workload, known.controller) if workload and known else None
+
+    async def read_controller(self, pdb: PodDisruptionBudget, pod: Pod) -> None:
+        """For `refused_pod_wait`."""
+        workload, now = workload_of(pod), monotonic()
+        if not (workload and is_deployment(workload)):
+            return
+        known = self._controllers.get(workload, _ControllerRead(-math.inf, None))
+        if now >= known.at + _RELIST_SECONDS:
+            self._controllers[workload] = known._replace(at=now)  # so that only one pod asks
+            with suppress(MissingPermissionError):
+                controller = await self.engine.client.find(DEPLOYMENTS, workload.name, workload.namespace)
+                self._controllers[workload] = _ControllerRead(now, controller)
+                self.engine.limiter.wake(pdb.key)
 
     async def list_unhealthy_pods(self, pdb: PodDisruptionBudget) -> None:
         known, version, now = self._unhealthy.get(pdb.key), pdb.metadata.resource_version, monotonic()

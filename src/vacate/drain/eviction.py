@@ -17,7 +17,7 @@ Outcome = Literal[
     "accepted",
     "gone",
     "budget",  # its PDB allows no disruption
-    "overlap",  # more than one PDB: permanent
+    "overlap",  # more than one PDB selects it
     "namespace",  # its namespace is being deleted, which removes it anyway
     "postponed",  # a webhook said 429: try again
     "denied",  # a webhook or policy said no

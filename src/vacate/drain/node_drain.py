@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 
 from vacate.api.keys import SURGED
 from vacate.backoff import backoff_seconds
 from vacate.clock import monotonic, utcnow
 from vacate.drain.check import DrainCheck, compare, facts_about, is_ours, returned_to
 from vacate.drain.comebacks import endless, may_return
+from vacate.drain.conditions import reporting_conditions
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import DrainContext, Engine
 from vacate.drain.cordoning import clean_up
@@ -73,8 +74,10 @@ class NodeDrain:
         However it ends, short of a kill, it leaves no surge of its own behind.
         """
         started = monotonic() if started is None else started
+        reports = self._config.report_node_conditions and self._live
         try:
-            await self._run(started + self._config.timeout if self._config.timeout else None)
+            async with reporting_conditions(self._client, self._node.name, self._report) if reports else nullcontext():
+                await self._run(started + self._config.timeout if self._config.timeout else None)
         except GaveWayError as error:
             self._report("warning", code=error_code(error), message=f"node {self._node.name}: {error}")
             raise

@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from vacate.clock import monotonic
+from vacate.drain.conditions import report_conditions
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import Engine
 from vacate.drain.cordoning import clean_up as clean_up
@@ -94,7 +95,7 @@ async def drain_nodes(
         with engine.draining(drains, config):
             await _run_all(drains, parallel, outcomes, started)
             if len(drains) > 1 and config.dry_run == "none":
-                await _drain_refilled(drains, parallel, outcomes, config, on_event)
+                await _drain_refilled(client, drains, parallel, outcomes, config, on_event)
         if advice:
             await asyncio.wait(advice, timeout=_ADVICE_SECONDS)
     finally:
@@ -123,13 +124,20 @@ async def _run_all(drains: dict[str, NodeDrain], parallel: int, outcomes: Outcom
 
 
 async def _drain_refilled(
-    drains: dict[str, NodeDrain], parallel: int, outcomes: Outcomes, config: DrainConfig, on_event: OnEvent | None
+    client: Client,
+    drains: dict[str, NodeDrain],
+    parallel: int,
+    outcomes: Outcomes,
+    config: DrainConfig,
+    on_event: OnEvent | None,
 ) -> None:
     """While one node was drained, another may have been uncordoned, or have taken a pod that tolerates the cordon."""
 
-    def fail(name: str, error: VacateError) -> None:
-        outcomes[name] = error
-        Reporter(name, on_event)("failed", code=error_code(error), message=str(error))
+    async def fail(name: str, error: VacateError) -> None:
+        outcomes[name], report = error, Reporter(name, on_event)
+        report("failed", code=error_code(error), message=str(error))
+        if config.report_node_conditions:
+            await report_conditions(client, name, "DrainFailed", report)
 
     async def needs_repeat(name: str, repeats: int) -> bool:
         try:
@@ -137,15 +145,15 @@ async def _drain_refilled(
                 check = await drains[name].check()
         except TimeoutError:
             message = f"timed out after {format_duration(config.timeout)} checking that the node is still drained"
-            fail(name, DrainTimeoutError(message, node=name))
+            await fail(name, DrainTimeoutError(message, node=name))
         except VacateError as error:
-            fail(name, error)
+            await fail(name, error)
         else:
             if check.drained or repeats < _MOST_REPEATS:
                 return not check.drained
             message = f"{check.message}, although it was drained {repeats + 1} times"
             fix = f"Keep them off these nodes, or leave them with {config.spell('skip')}"
-            fail(name, DrainError(f"{message}. {fix}", node=name, remaining=check.remaining))
+            await fail(name, DrainError(f"{message}. {fix}", node=name, remaining=check.remaining))
         return False
 
     for repeats in range(_MOST_REPEATS + 1):

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Sequence
 
 from vacate.drain.config import Spell
-from vacate.drain.readiness import trouble_wait
-from vacate.kube.objects import Pod, PodDisruptionBudget, find_condition
+from vacate.drain.readiness import REFUSAL_FIX, creation_failure, trouble_wait
+from vacate.drain.workloads import WorkloadId
+from vacate.kube.objects import Pod, PodDisruptionBudget, Workload, find_condition
 from vacate.text import name_some
 from vacate.waits import Code, Wait
 
 
 def pdbs_of(pod: Pod, pdbs: Iterable[PodDisruptionBudget]) -> list[PodDisruptionBudget]:
-    """The PDBs that an eviction of this pod is checked against. More than one refuses it for good."""
+    """The PDBs that an eviction of this pod is checked against. More than one refuses it."""
     if pod.terminating or pod.finished or pod.status.phase == "Pending":
         return []
     return [pdb for pdb in pdbs if pdb.selects(pod)]
@@ -90,12 +91,30 @@ def explain(pdb: PodDisruptionBudget, unhealthy: Sequence[Pod], spell: Spell) ->
     return Wait(Code.BudgetExhausted, message, f"Get its other pods Ready{missing}, or relax the PDB")
 
 
+def refused_pod_wait(pdb: PodDisruptionBudget, workload: WorkloadId, controller: Workload | None) -> Wait | None:
+    """If the PDB would allow a disruption once the workload had the pods that it is refused.
+
+    With a number as `minAvailable` it expects only the pods that exist, and so seems never to allow one.
+    """
+    refusal, wanted = creation_failure(controller), (controller and controller.spec.replicas) or 0
+    if not refusal or is_stale(pdb) or sync_failure(pdb):
+        return None
+    if never_allows(pdb) and not 0 < pdb.status.desired_healthy < wanted:
+        return None
+    return Wait(Code.BudgetExhausted, f"{exhausted(pdb)}; {workload} cannot create a pod: {refusal}", REFUSAL_FIX)
+
+
 def exhausted(pdb: PodDisruptionBudget) -> str:
     status = pdb.status
     # An eviction lowers `disruptionsAllowed` at once, but the count of healthy pods follows only later.
     healthy = min(status.current_healthy, status.desired_healthy + status.disruptions_allowed)
     counts = f"{healthy} of {status.expected_pods} healthy, needs {status.desired_healthy}"
     return f"PDB {pdb.key} allows no disruption ({counts})"
+
+
+def may_stop_overlapping(pdbs: Sequence[PodDisruptionBudget]) -> bool:
+    """An operator such as Rook creates its next PDBs before it deletes the last. With fewer than two, that is over."""
+    return len(pdbs) < 2 or any(pdb.metadata.owner_references for pdb in pdbs)
 
 
 def overlapping(pdbs: Sequence[PodDisruptionBudget]) -> Wait:

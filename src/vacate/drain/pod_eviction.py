@@ -32,6 +32,7 @@ BLIND_RETRY_SECONDS = 2.0  # when nothing that we can watch tells us to try agai
 PROBE_SECONDS = 10.0  # when a PDB's informer shows no disruption allowed: it may be wrong
 EXPLAIN_SECONDS = 2.0  # a PDB that blocks for this long is worth a request, to name its unready pods
 SLOW_SECONDS = 5.0
+OVERLAP_SECONDS = 15.0  # for an operator to finish replacing its PDBs
 _RECHECK_SECONDS = 0.5  # a wait for the workload also ends by what no watch reports, such as a scale-down
 
 
@@ -42,7 +43,7 @@ class _Tries:
     sent: int = 0
     refused: int = 0
     last_refusal: Outcome | None = None
-    denied_since: float = math.inf
+    refused_alike_since: float = 0.0
     delete_at: float = math.inf
     pdb_version: str = ""
     pdb_changed_at: float = 0.0
@@ -233,6 +234,8 @@ class PodEviction:
         with self._limiter.waiting(pdb, self.changed):  # first, as the PDB may change while its pods are listed
             if monotonic() >= self._tries.pdb_changed_at + EXPLAIN_SECONDS:
                 await self._context.list_unhealthy_pods(pdb)
+                if not self._context.unhealthy_pods(pdb):
+                    await self._context.read_controller(pdb, self.pod)
                 if self._room:  # another drain may have the room that they need
                     await self._room.look(self._context.unhealthy_pods(pdb))
             if not pdbs.disruptions_allowed(pdb):
@@ -242,8 +245,9 @@ class PodEviction:
             await self.changed.wait(_pause_until(self._probe_at(), EXPLAIN_SECONDS))
 
     def _explain(self, pdb: PodDisruptionBudget) -> Wait:
-        context, spell = self._context, self._config.spell
-        return on_dead_node(pdbs.explain(pdb, context.unhealthy_pods(pdb), spell), context.node, spell)
+        context, spell, unhealthy = self._context, self._config.spell, self._context.unhealthy_pods(pdb)
+        refused = None if unhealthy else context.refused_pod_wait(pdb, self.pod)
+        return on_dead_node(refused or pdbs.explain(pdb, unhealthy, spell), context.node, spell)
 
     # The request, and its reply.
 
@@ -319,12 +323,15 @@ class PodEviction:
     async def _refused(self, outcome: Outcome, error: VacateError, pdb: PodDisruptionBudget | None) -> None:
         """Say why, then return when another try makes sense, or raise if none does."""
         config, tries = self._config, self._tries
+        if outcome != tries.last_refusal:
+            tries.refused_alike_since = monotonic()
         tries.refused, tries.last_refusal, tries.probe_first = tries.refused + 1, outcome, False
-        tries.denied_since = min(tries.denied_since, monotonic()) if outcome == "denied" else math.inf
-        is_patient = config.retry_denied and monotonic() - tries.denied_since < (config.retry_denied_for or math.inf)
+        seconds = monotonic() - tries.refused_alike_since
+        is_patient = config.retry_denied and seconds < (config.retry_denied_for or math.inf)
         retriable = outcome in ("budget", "postponed") or (outcome == "denied" and is_patient)
         if outcome == "overlap":
-            wait = pdbs.overlapping(self._context.pdbs_of(self.pod))
+            wait = pdbs.overlapping(own := self._context.pdbs_of(self.pod))
+            retriable = pdbs.may_stop_overlapping(own) and seconds < OVERLAP_SECONDS
         elif outcome != "budget":
             fix = "" if retriable else f"Use {config.spell('retry_denied')} to wait"
             wait = Wait(Code.Denied, str(error).rstrip("."), fix)

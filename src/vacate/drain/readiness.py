@@ -6,6 +6,8 @@ from typing import NamedTuple
 from vacate.kube.objects import Pod, Workload, find_condition
 from vacate.waits import Code, Wait
 
+PROMISES = ("TriggeredScaleUp", "Nominated")  # of a node: the Events of the cluster autoscaler, and of Karpenter
+REFUSAL_FIX = "Change the workload, or the quota or rule that refuses its pods"
 _IMAGE = "Correct its image's name or its pull secret, or roll the workload back"
 _KUBELET_FIXES = {
     "ImagePullBackOff": _IMAGE,

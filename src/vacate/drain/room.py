@@ -8,6 +8,7 @@ from typing import NamedTuple
 from vacate.clock import monotonic
 from vacate.drain.context import DrainContext, Shortage
 from vacate.drain.pod_decision import ROOM_SECONDS, is_away
+from vacate.drain.readiness import PROMISES
 from vacate.errors import DrainError, MissingPermissionError
 from vacate.kube.client import Client
 from vacate.kube.informer import Informer
@@ -15,7 +16,6 @@ from vacate.kube.kinds import CONFIG_MAPS, EVENTS
 from vacate.kube.objects import Node, Pod
 from vacate.text import name_some
 
-_PROMISES = ("TriggeredScaleUp", "Nominated")  # the Events of the cluster autoscaler, and of Karpenter
 _EVENT_SECONDS = 3.0
 _GIVE_WAY_SECONDS = 12.0  # the scheduler tries a pod again within 10 s of a change
 
@@ -88,7 +88,7 @@ class Room:
         try:
             for pod in (pod for pod in pending[:3] if pod.uid not in self._promised):
                 events = await context.engine.client.list(EVENTS, pod.namespace, fields=f"involvedObject.uid={pod.uid}")
-                if any(event.reason in _PROMISES for event in events):
+                if any(event.reason in PROMISES for event in events):
                     self._promised.add(pod.uid)
         except MissingPermissionError as error:
             self._read_at = math.inf

@@ -5,14 +5,11 @@ from contextlib import suppress
 from typing import NoReturn
 
 from vacate.api.maintenance import Maintenance, node_name_of
-from vacate.clock import utcnow
-from vacate.durations import timestamp
 from vacate.errors import NotFoundError
-from vacate.kube.client import STRATEGIC
-from vacate.kube.kinds import NODES
 from vacate.kube.objects import Condition, find_condition
 from vacate.kube.workqueue import WorkQueue
 from vacate.maintenance.cache import Cache
+from vacate.nodes.conditions import condition_patch, patch_conditions
 
 Wanted = Callable[[Sequence[Maintenance]], Condition | None]
 _DELAY_SECONDS = 0.25  # the cordon or uncordon goes first: a write to the status would make it conflict
@@ -32,12 +29,10 @@ async def publish_conditions(
             if new is None:
                 entries += [{"type": kind, "$patch": "delete"}] if old and is_ours(old) else []
             elif old is None or (old.status, old.reason, old.message) != (new.status, new.reason, new.message):
-                since = {} if old and old.status == new.status else {"lastTransitionTime": timestamp(utcnow())}
-                entries += [{"type": kind, "status": new.status, "reason": new.reason, "message": new.message} | since]
+                entries.append(condition_patch(node, new))
         if entries:
             with suppress(NotFoundError):
-                patch = {"status": {"conditions": entries}}
-                cache.nodes.put(await cache.client.patch(NODES, name, patch, subresource="status", style=STRATEGIC))
+                cache.nodes.put(await patch_conditions(cache.client, name, entries))
 
     queue = WorkQueue(queue_name, reconcile, workers=2)
 

@@ -4,6 +4,7 @@ So Pod Security, LimitRanges, policies and webhooks need no model here.
 """
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +26,7 @@ from vacate.tasks import gather
 
 # The server or the scheduler fills these in, and a new pod may not bring them.
 _ASSIGNED = ("nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers")
+_INVALID_SPEC = re.compile(r"is invalid: (\[|\[.*, )?spec\b")
 
 
 @dataclass
@@ -94,8 +96,7 @@ class _Asker:
         elif error is None or (not is_denial(error) and (is_conflict(error) or "exceeded quota" in str(error))):
             # The name and the quota are checked last, and the departing pod still holds both. See `QuotaUsage`.
             self.results.replacements[template_of(pod)] = ""
-        elif error.code != 429 and (is_denial(error) or error.code not in (400, 422)):
-            # A 429 says "later". A bad request is about this copy or about dry runs, not about the real replacement.
+        elif error.code != 429 and (is_denial(error) or not _is_about_the_request(error)):  # a 429 says "later"
             self.results.replacements[template_of(pod)] = str(error)
 
     async def _answer(self, send: Callable[[], Awaitable[object]]) -> ApiError | None:
@@ -150,6 +151,15 @@ class _Asker:
             return None
         except msgspec.DecodeError as error:
             raise unreadable("a pod's template", error) from None
+
+
+def _is_about_the_request(error: ApiError) -> bool:
+    """About this copy or about dry runs, and not about the real replacement.
+
+    Its spec was valid when it was stored. If it no longer is, admission has changed it, as a LimitRange's default
+    limit does when it is below the pod's request.
+    """
+    return error.code == 400 or (error.code == 422 and not _INVALID_SPEC.search(str(error)))
 
 
 def _is_trouble(error: ApiError) -> bool:

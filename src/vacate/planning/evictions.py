@@ -27,6 +27,7 @@ from vacate.planning.dry_run import DryRuns, template_of
 from vacate.planning.index import PodIndex
 from vacate.planning.node_sets import NodeSet
 from vacate.planning.quotas import Quotas, QuotaUsage
+from vacate.planning.resources import requests
 from vacate.planning.scheduler import Replacement, Scheduler
 from vacate.planning.snapshot import Snapshot, controller_id
 from vacate.waits import Wait
@@ -204,6 +205,9 @@ class Context:
             return f"uses the scheduler {new.spec.scheduler_name}"
         if new.spec.resource_claims:
             return "uses a ResourceClaim"
+        for name, _ in requests(new.spec.scheduling) if self.snapshot.dra_resources else ():
+            if name in self.snapshot.dra_resources:
+                return f"asks for {name}, which DRA may serve"
         return self.scheduler.volumes.unmodelled(new) if new.spec.volumes else ""
 
     def _pins(self, pod: Pod, controller: Workload | None) -> bool:

@@ -19,7 +19,7 @@ from vacate.kube.objects import (
 from vacate.kube.quantities import thousandths
 from vacate.kube.selectors import Requirement
 from vacate.planning.node_sets import Domains, NodeSet, Ranking, node_set
-from vacate.planning.resources import Amounts, requests
+from vacate.planning.resources import ONE, UNLIMITED, Amounts, requests
 
 Rule = tuple[str, NodeSet]  # what rules nodes out, and the nodes that it lets through
 
@@ -31,8 +31,11 @@ _ZONE_LABELS = {
 }
 
 
-def _free(nodes: Sequence[Node], pods: Iterable[Pod]) -> dict[str, Counter[str]]:
+def _free(nodes: Sequence[Node], pods: Iterable[Pod], dra_resources: Iterable[str]) -> dict[str, Counter[str]]:
     free = {n.name: Counter({k: thousandths(v) for k, v in n.status.allocatable.items()}) for n in nodes}
+    for resource in dra_resources:  # devices are not counted: only a node's own figure, if it has one, sets a limit
+        for left in free.values():
+            left[resource] = left[resource] or UNLIMITED * ONE
     for pod in pods:
         left = free[pod.spec.node_name]
         for resource, amount in requests(pod.spec.scheduling):
@@ -43,8 +46,8 @@ def _free(nodes: Sequence[Node], pods: Iterable[Pod]) -> dict[str, Counter[str]]
 class NodeFilters:
     """Numbers the nodes, emptiest first. Its answers are cached, since thousands of pods ask the same."""
 
-    def __init__(self, nodes: Sequence[Node], running: Iterable[Pod]) -> None:
-        free = _free(nodes, running)
+    def __init__(self, nodes: Sequence[Node], running: Iterable[Pod], dra_resources: Iterable[str]) -> None:
+        free = _free(nodes, running, dra_resources)
         self.nodes = sorted(nodes, key=lambda n: (-free[n.name]["cpu"], -free[n.name]["memory"], n.name))
         self.free = [free[node.name] for node in self.nodes]
         self.number = {node.name: number for number, node in enumerate(self.nodes)}

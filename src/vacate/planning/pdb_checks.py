@@ -23,8 +23,10 @@ def overlap(eviction: Eviction, config: DrainConfig) -> PodFinding | None:
     if len(eviction.pdbs) < 2 or config.disable_eviction:
         return None
     wait = pdbs.overlapping(eviction.pdbs)
-    deleted = past_pdb(config)
-    return PodFinding(wait.code, "warning" if deleted else "blocker", wait.message + deleted, wait.fix)
+    note = past_pdb(config)
+    if not note and pdbs.may_stop_overlapping(eviction.pdbs):
+        note = "; an operator may be replacing them; if not, the drain may not end"
+    return PodFinding(wait.code, "warning" if note else "blocker", wait.message + note, wait.fix)
 
 
 def past_pdb(config: DrainConfig) -> str:
@@ -97,7 +99,10 @@ def _why(
         message = f"PDB {pdb.key} runs out: it allows {allowed}, and nothing recreates {lost}"
         return Wait(Code.BudgetExhausted, message, "Start those pods elsewhere first, or relax the PDB")
     unhealthy = [pod for pod in context.covered[pdb.key] if not (pod.healthy or pod.finished)]
-    wait = pdbs.explain(pdb, unhealthy, config.spell)
+    workload, refused = blocked[0].workload, None
+    if workload and all(pod.terminating for pod in unhealthy):
+        refused = pdbs.refused_pod_wait(pdb, workload, context.snapshot.workloads.get(workload))
+    wait = refused or pdbs.explain(pdb, unhealthy, config.spell)
     if wait.code == Code.BudgetNeverAllows and config.surges_under([pdb]) and not pdbs.sync_failure(pdb):
         wait = Wait(
             wait.code, f"{wait.message}, and {config.spell('surge')} does not help", "Relax the PDB, or add a replica"

@@ -1,10 +1,11 @@
 """Reads the kinds that a plan or an explanation can do without, and notes those that the user may not."""
 
 from collections.abc import Awaitable, Collection, Iterable
+from contextlib import suppress
 from typing import TypeVar
 
 from vacate.drain.workloads import WorkloadId
-from vacate.errors import MissingPermissionError
+from vacate.errors import MissingPermissionError, NotFoundError
 from vacate.kube import kinds
 from vacate.kube.client import Client
 from vacate.kube.kinds import Kind, T
@@ -13,16 +14,29 @@ from vacate.kube.objects import (
     Object,
     PersistentVolume,
     Pod,
+    Value,
     VolumeClaim,
     WebhookConfiguration,
     Workload,
 )
 from vacate.kube.selectors import Selector
+from vacate.planning.resources import requests
 from vacate.tasks import gather
 
 W = TypeVar("W", bound=Workload)
 _FEW = 32  # up to this many objects are quicker to get one by one than to find in a list
 _POD_MAKERS = (("apps/v1", "Deployment"), ("apps/v1", "StatefulSet"), ("batch/v1", "Job"))
+
+
+class _DeviceClassSpec(Value, frozen=True):
+    extended_resource_name: str = ""
+
+
+class _DeviceClass(Object):
+    spec: _DeviceClassSpec = _DeviceClassSpec()
+
+
+_DEVICE_CLASSES = Kind("resource.k8s.io/v1", "deviceclasses", _DeviceClass)
 
 
 class Reader:
@@ -50,6 +64,15 @@ class Reader:
         if not needed and all(term.namespace_selector in (None, Selector()) for term in terms):
             return []
         return await self.matching(kinds.NAMESPACES)
+
+    async def dra_resources(self, pods: Iterable[Pod]) -> set[str]:
+        """Those of the extended resources that these pods ask for. Every DeviceClass answers to one name of its own."""
+        asked = {name for item in {pod.spec.scheduling for pod in pods} for name, _ in requests(item) if "/" in name}
+        served = {name for name in asked if name.startswith("deviceclass.resource.kubernetes.io/")}
+        if asked - served:
+            with suppress(NotFoundError):  # Kubernetes has them from 1.34 on
+                served.update(item.spec.extended_resource_name for item in await self.matching(_DEVICE_CLASSES))
+        return served & asked
 
     async def within(self, kind: Kind[T], namespaces: Collection[str]) -> list[T]:
         scopes = namespaces if len(namespaces) <= _FEW else [""]

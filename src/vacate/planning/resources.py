@@ -10,6 +10,7 @@ from vacate.kube.quantities import thousandths
 
 Amounts = tuple[tuple[str, int], ...]  # in thousandths, sorted by resource
 ONE = 1000
+UNLIMITED = 2**40
 
 
 def _amounts(quantities: Mapping[str, str] | None) -> Counter[str]:

@@ -47,7 +47,7 @@ class Scheduler:
         self._stuck = [pod for pod in overdue if pod.spec.node_name in names]
         running = [pod for pod in active if pod.spec.node_name in names] + self._stuck
         pending = [pod for pod in active if not pod.spec.node_name]
-        self.node_filters = NodeFilters(snapshot.nodes, running)
+        self.node_filters = NodeFilters(snapshot.nodes, running, snapshot.dra_resources)
         self.volumes = Volumes(snapshot, self.node_filters, running)
         self.pod_filters = PodFilters(self.node_filters, running + pending, snapshot.namespaces)
         self.running_on: list[list[Pod]] = [[] for _ in names]

@@ -1,5 +1,6 @@
 """Everything that a plan is made from, and the reads that gather it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -7,6 +8,7 @@ from datetime import datetime
 from vacate.clock import utcnow
 from vacate.drain.config import DrainConfig
 from vacate.drain.filters import daemon_set_of
+from vacate.drain.pdbs import disruptions_allowed, pdbs_of
 from vacate.drain.webhooks import webhooks_on_pods
 from vacate.drain.workloads import WorkloadId, is_deployment, workload_of
 from vacate.kube import kinds
@@ -48,6 +50,7 @@ class Snapshot:
     limit_ranges: Sequence[LimitRange] = ()
     missing_service_accounts: Collection[str] = ()
     missing_priority_classes: Collection[str] = ()
+    dra_resources: Collection[str] = ()  # extended resources that a DeviceClass serves where a node lists none
     unreadable: Collection[str] = ()  # the plurals of kinds that the user may not read
 
 
@@ -71,8 +74,10 @@ async def take_snapshot(client: Client, targets: Collection[str] | None, config:
     surging = {pod.namespace for pod in moving if config.surges and is_deployment(workload_of(pod))}
     webhooks = webhooks_on_pods(configurations.result(), {pod.namespace for pod in moving})
     serving = {service.namespace for webhook in webhooks if (service := webhook.client_config.service)}
+    short = _deployments_under_short_pdbs(moving, pdbs.result())
     async with task_group() as group:
-        workloads = group.create_task(reader.workloads(deciding_workloads(planned, config), Workload))
+        device_classes = group.create_task(reader.dra_resources(moving))
+        workloads = group.create_task(reader.workloads(deciding_workloads(planned, config) | short, Workload))
         storage = group.create_task(reader.storage(planned, active))
         namespaces = group.create_task(reader.namespaces(active, needed=bool(webhooks)))
         services = group.create_task(reader.within(kinds.SERVICES, surging | serving))
@@ -107,8 +112,19 @@ async def take_snapshot(client: Client, targets: Collection[str] | None, config:
         limit_ranges=limit_ranges.result(),
         missing_service_accounts=no_accounts.result(),
         missing_priority_classes=no_classes.result(),
+        dra_resources=device_classes.result(),
         unreadable=reader.unreadable,
     )
+
+
+def _deployments_under_short_pdbs(pods: Iterable[Pod], pdbs: Iterable[PodDisruptionBudget]) -> set[WorkloadId]:
+    """Their PDB may allow nothing only because they cannot create a pod."""
+    used_up = defaultdict(list)
+    for pdb in pdbs:
+        if not disruptions_allowed(pdb) and pdb.spec.max_unavailable not in (0, "0%"):
+            used_up[pdb.namespace].append(pdb)
+    blocked = (pod for pod in pods if pod.namespace in used_up and pdbs_of(pod, used_up[pod.namespace]))
+    return {workload for pod in blocked if (workload := workload_of(pod)) and is_deployment(workload)}
 
 
 def deciding_workloads(pods: Iterable[Pod], config: DrainConfig) -> set[WorkloadId]:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from vacate.kube.objects import PersistentVolume, Pod, VolumeClaim
 from vacate.planning.node_filters import NodeFilters, Rule
-from vacate.planning.resources import ONE, Amounts
+from vacate.planning.resources import ONE, UNLIMITED, Amounts
 from vacate.planning.snapshot import Snapshot
 
-_UNLIMITED = 2**40
 # A pod mounts these to use the machine, not to keep data there.
 _SYSTEM_PATHS = ("/proc", "/sys", "/dev", "/run", "/var/run", "/var/log", "/etc", "/lib", "/usr", "/boot")
 _DATA_TYPES = ("", "Directory", "DirectoryOrCreate", "FileOrCreate")
@@ -46,7 +45,7 @@ class Volumes:
         for driver in self._limited:
             for node, free in zip(nodes.nodes, nodes.free, strict=True):
                 key = (node.name, driver)
-                free[_attachments_of(driver)] = (limits.get(key, _UNLIMITED) - len(attached[key])) * ONE
+                free[_attachments_of(driver)] = (limits.get(key, UNLIMITED) - len(attached[key])) * ONE
 
     def _bound(self, pod: Pod) -> Iterator[tuple[VolumeClaim, PersistentVolume]]:
         for name in pod.claims:

@@ -1,6 +1,7 @@
 """What keeps each pod on its node, and what a drain may wait for once they have gone. Pure."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
 
 from msgspec.structs import replace
 
@@ -66,7 +67,11 @@ class NodeCauses:
             yield from self._marks(eviction, "blocker")
         if found := overlap(eviction, self._config):
             owner = ", ".join(sorted(map(self._owner_of_pdb, eviction.pdbs)))
-            yield root(found.code, "blocker", subject_of(pod), found.message, owner, found.fix)
+            newest = max(filter(None, (pdb.metadata.creation_timestamp for pdb in eviction.pdbs)), default=None)
+            is_passing = found.severity == "warning" and newest and self._facts.now < newest + timedelta(minutes=1)
+            yield root(
+                found.code, "wait" if is_passing else "blocker", subject_of(pod), found.message, owner, found.fix
+            )
         surge = (
             list(self._behind(workload_of(pod), "it is surged, and goes once it is replaced"))
             if SURGED in pod.labels

@@ -8,7 +8,7 @@ from vacate.admin.why.evidence import Evidence, examples
 from vacate.admin.why.explanation import Cause, Link, Severity, root
 from vacate.admin.why.objects import Attachment, DetailedPod, Event
 from vacate.admin.why.targets import ANY_DRAIN
-from vacate.drain.readiness import creation_failure, trouble_of
+from vacate.drain.readiness import PROMISES, REFUSAL_FIX, creation_failure, trouble_of
 from vacate.drain.waits import attached_wait, why_still_there
 from vacate.drain.workloads import WorkloadId, is_deployment, workload_of
 from vacate.durations import timestamp
@@ -22,7 +22,6 @@ from vacate.waits import Code
 
 _PATIENCE = timedelta(minutes=5)  # for a pod to start or a volume to detach, while nothing reports a failure
 _OWNER_KEYS = ("owner", "team", "managed-by", "release-name")  # the ends of labels and annotations
-_PROMISES = ("TriggeredScaleUp", "Nominated")  # Events of the cluster autoscaler and of Karpenter
 _VOLUME_FAILURES = ("FailedAttachVolume", "FailedMount", "FailedMapVolume")
 _QUOTA = re.compile(r"(?:exceeded|failed) quota: ([a-z0-9.-]+)")
 _GENERATED_NAME = re.compile(r'^(Error creating: |\(combined from similar events\): )*(pods "[^"]*" is forbidden: )?')
@@ -155,7 +154,7 @@ class Roots:
 
     def _with_autoscaler(self, cause: Cause, pod: Pod) -> Cause:
         for event in self._events_of(pod):
-            if event.reason in _PROMISES:
+            if event.reason in PROMISES:
                 return _quoting(Cause(cause.code, self._by_age(pod), cause.chain, cause.owner, cause.fix), event)
             if event.reason == "NotTriggerScaleUp" or (event.source.component, event.type) == ("karpenter", "Warning"):
                 return _quoting(cause, event)
@@ -189,8 +188,7 @@ class Roots:
             return root(code, "blocker", name, message, name if code == "QuotaFull" else owner, fix).behind(
                 subject, lacking
             )
-        fix = "Change the workload, or what refuses its pods"
-        return root("ReplacementRefused", "blocker", subject, message, owner, fix).behind(subject, lacking)
+        return root("ReplacementRefused", "blocker", subject, message, owner, REFUSAL_FIX).behind(subject, lacking)
 
     def _by_age(self, pod: Pod) -> Severity:
         created = pod.metadata.creation_timestamp
