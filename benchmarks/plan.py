@@ -1,6 +1,7 @@
 """Planning a large cluster.
 
 all    `vacate plan --all` on 1,000 nodes and 30,000 pods, beside `kubectl get pods -A -o json`, which needs 12 GB
+why    `vacate why` for one stuck node of that cluster, beside `vacate plan --all`
 order  the CPU time of ordering a roll of 5,000 nodes with 30,000 pods
 """
 
@@ -8,9 +9,20 @@ import asyncio
 import json
 
 from benchmarks.fleet import APP, Cluster, Size, in_parallel, node_name
-from benchmarks.harness import Options, measure, median, megabytes, note, parse_options, print_table, seconds
+from benchmarks.harness import (
+    Measurement,
+    Options,
+    measure,
+    median,
+    megabytes,
+    note,
+    parse_options,
+    print_table,
+    seconds,
+)
 from benchmarks.objects import ZONE
 from benchmarks.probes import until_calm
+from vacate.kube.kinds import NODES
 from vacate.sandbox.manifests import Manifest
 from vacate.sandbox.plane import Sandbox
 
@@ -72,13 +84,36 @@ async def plan_all(options: Options) -> None:
         await measure(sandbox, kubectl, "get", "namespaces")  # fills its discovery cache
         theirs = await measure(sandbox, kubectl, "get", "pods", "-A", "-o", "json", keep_output=False)
         sizes = await cluster.describe()
+    caption = f"plan, with {size}. {sizes} The median of {options.runs} runs; kubectl runs once."
+    _compare(caption, "Vacate's share", {"vacate plan --all -o json": ours, "kubectl get pods -A -o json": theirs})
+
+
+async def why(options: Options) -> None:
+    size, node = Size(30, 900) if options.quick else Size(1000, 30_000), node_name(0)
+    commands = (("why", node, "-o", "json"), ("plan", "--all", "-o", "json"))
+    async with Sandbox.temporary(workloads=False) as sandbox, sandbox.client() as client:
+        note(f"Building {size}")
+        await fill(Cluster(sandbox, client, options.objects), size)
+        await client.patch(NODES, node, {"spec": {"unschedulable": True}})
+        ours, whole = [
+            median([await measure(sandbox, *options.vacate, *command, statuses=(3,)) for _ in range(options.runs)])
+            for command in commands
+        ]
+    if json.loads(ours.out)["nodes"][0]["causes"][0]["code"] != "BudgetNeverAllows":
+        raise RuntimeError("why does not name the PDB")
+    caption = f"why, with {size}. The median of {options.runs} runs."
+    _compare(caption, "Its share", {f"vacate {' '.join(commands[0])}": ours, f"vacate {' '.join(commands[1])}": whole})
+
+
+def _compare(caption: str, share: str, runs: dict[str, Measurement]) -> None:
+    """Two commands, and the first's share of what the second takes."""
     rows: list[list[object]] = [
         [f"`{command}`", seconds(run.seconds), seconds(run.cpu_seconds), megabytes(run.megabytes), run.requests]
-        for command, run in (("vacate plan --all -o json", ours), ("kubectl get pods -A -o json", theirs))
+        for command, run in runs.items()
     ]
-    shares = (getattr(ours, name) / getattr(theirs, name) for name in ("seconds", "cpu_seconds", "megabytes"))
-    rows.append(["Vacate's share", *(f"{share:.0%}" for share in shares), ""])
-    caption = f"plan, with {size}. {sizes} The median of {options.runs} runs; kubectl runs once."
+    first, second = runs.values()
+    shares = (getattr(first, name) / getattr(second, name) for name in ("seconds", "cpu_seconds", "megabytes"))
+    rows.append([share, *(f"{part:.0%}" for part in shares), ""])
     print_table(caption, ["Command", "Time", "CPU time", "Memory", "Requests"], rows)
 
 
@@ -87,7 +122,7 @@ async def main(options: Options) -> None:
         await SCENES[name](options)
 
 
-SCENES = {"all": plan_all, "order": order}
+SCENES = {"all": plan_all, "why": why, "order": order}
 
 if __name__ == "__main__":
     asyncio.run(main(parse_options(__doc__, list(SCENES))))

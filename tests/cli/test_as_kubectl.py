@@ -1,10 +1,12 @@
 """kuberc, warnings and impersonation, beside kubectl where it has them."""
 
 import base64
+import signal
 import subprocess
 
 import pytest
 
+from tests.support.drains import HANGS, KUBECTL_RIGHTS
 from vacate.errors import ConfigError
 from vacate.kube.kubeconfig import ClusterEntry
 from vacate.kube.tls import tls_context
@@ -93,3 +95,32 @@ async def test_a_client_key_that_cannot_be_used_is_refused_with_its_cause(sandbo
     ):
         with pytest.raises(ConfigError, match=cause):
             tls_context(cluster, identity)
+
+
+async def test_a_drain_reports_node_conditions_if_asked(cluster):
+    await cluster.add_nodes("a")
+    await cluster.add(m.pod("slow", "a", annotations=HANGS), running=1)
+    drain = ("drain", "a", "--force", "--report-node-conditions")
+
+    async def conditions():
+        found = {item.type: item for item in (await cluster.node("a")).status.conditions}
+        assert found.pop("Ready").status == "True"
+        return {kind for kind, item in found.items() if item.status == "True"}, {item.reason for item in found.values()}
+
+    assert (await cluster.vacate(*drain, "--dry-run=server")).status == 0
+    assert await conditions() == (set(), set())
+    running = await cluster.start(*drain)
+    await running.until_says("evicting pod")
+    assert await conditions() == ({"DrainInProgress"}, {"KubectlDrainStarted"})
+    running.signal(signal.SIGINT)
+    assert (await running.result()).status == 130
+    assert await conditions() == (set(), {"KubectlDrainInterrupted"})
+    assert (await cluster.vacate(*drain, "--force=false")).status == 1
+    assert await conditions() == (set(), {"KubectlDrainFailed"})
+    assert (await cluster.vacate(*drain, "--grace-period=0")).status == 0
+    assert await conditions() == ({"Drained"}, {"KubectlDrainCompleted"})
+
+    refused = await cluster.vacate(*drain, kubeconfig=await cluster.user(*KUBECTL_RIGHTS))
+    assert refused.status == 0 and "could not set the conditions of a" in refused.err
+    assert (await cluster.vacate("uncordon", "a", env={"KUBECTL_DRAIN_NODE_CONDITIONS": "true"})).status == 0
+    assert await conditions() == (set(), {"KubectlUncordoned"})

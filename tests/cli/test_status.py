@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from tests.support.controller import add_pool, request, start_controller, until_phase
-from vacate.admin.nodes import cordoned_nodes, roll_rows
+from vacate.admin.nodes import cordoned_nodes, removals, roll_rows
 from vacate.admin.status import Overview, maintenance_rows, pool_rows, rule_row
 from vacate.api.common import API_VERSION
 from vacate.api.keys import HELD_BY, PAUSE_REASON, PAUSED_BY, ROLL, ROLL_RUN
@@ -105,6 +105,23 @@ def test_cordoned_nodes_and_unfinished_rolls_without_a_controller():
         "UNFINISHED ROLL  ROLLED  STATE               NODES",
         "gpu              0 of 1  failed              d failed",
         "os               1 of 3  running, or killed  a running, z deleted",
+    ]
+
+
+def test_nodes_that_an_autoscaler_drains_without_a_cordon():
+    since = NOW - timedelta(minutes=20)
+    nodes = [
+        node("a", spec={"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]}),
+        node("b", spec={"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "value": f"{since.timestamp():.0f}"}]}),
+        node("c", deletionTimestamp=timestamp(since), finalizers=["karpenter.sh/termination"]),
+        node("d", spec={"taints": [{"key": "DeletionCandidateOfClusterAutoscaler", "value": "1"}]}),
+    ]
+    overview = Overview(Leader("Absent"), [], [], [], being_removed=removals(nodes))
+    assert render(overview, "ops", NOW).splitlines()[2:-2] == [
+        "NODE BEING REMOVED  STATUS  BY                      SINCE    REASON",
+        "a                   Ready   Karpenter               -        tainted karpenter.sh/disrupted",
+        "b                   Ready   the cluster autoscaler  20m ago  tainted ToBeDeletedByClusterAutoscaler",
+        "c                   Ready   Karpenter               20m ago  being deleted",
     ]
 
 

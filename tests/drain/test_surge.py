@@ -311,10 +311,9 @@ async def test_a_replacement_that_crashes_early_never_lets_the_old_pod_go(cluste
 
     async with draining(cluster, "a", surge=True) as run:
         await run.until("waiting", code="Surge", saying="minReadySeconds")
-        waits = len([event for event in run.seen("waiting") if "not Ready" in event.message])
         (replacement,) = await cluster.pods("b")
         await cluster.steer_pod(replacement.name, crash_after="0s", restart_after="never")
-        await run.until("waiting", code="Surge", saying="not Ready", count=waits + 1)
+        await run.until("waiting", code="Surge", saying="cannot start on b (CrashLoopBackOff")
 
     assert not run.seen("evicting")
 

@@ -127,6 +127,23 @@ async def test_two_budgets_are_both_named_and_not_retried_while_the_other_pods_l
     assert await names_on(cluster, "a") == await untouched_on(cluster, "a") == ["db"]
 
 
+async def test_an_operators_overlapping_budgets_are_retried_for_a_while(cluster, monkeypatch):
+    monkeypatch.setattr("vacate.drain.pod_eviction.BLIND_RETRY_SECONDS", 0.1)
+    await cluster.add_nodes("a")
+    (pod,) = await cluster.add(m.pod("osd", "a"), running=1)
+    owners = [{"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid}]
+    budgets = (with_metadata(m.budget(name, "osd", minAvailable=0), ownerReferences=owners) for name in ("old", "new"))
+    await cluster.add(*budgets, running=1)
+
+    with monkeypatch.context() as patched, pytest.raises(DrainError, match="more than one"):
+        patched.setattr("vacate.drain.pod_eviction.OVERLAP_SECONDS", 0.3)
+        await drain(cluster, "a", force=True)
+    async with draining(cluster, "a", force=True) as run:
+        await run.until("waiting", "osd", "OverlappingBudgets")
+        await cluster.client.delete(PDBS, "old", cluster.namespace)
+        assert len((await run.result()).removed) == 1
+
+
 async def test_a_pod_that_someone_else_removes_while_it_waits_is_not_evicted_again(cluster, proxy):
     await cluster.add_nodes("a")
     await cluster.add(*guarded("db", annotations=m.behaviour(stop_after="300ms")), running=1)

@@ -393,10 +393,10 @@ class RandomCluster(Tenant):
                 await client.delete(kinds.PRIORITY_CLASSES, namespace)
                 await until_pod_refused(self, "PriorityClass", m.pod("probe", priorityClassName=namespace))
             case "Pod Security":  # it also forbids host ports
-                await self._label_namespace({"pod-security.kubernetes.io/enforce": "baseline"})
+                await self.label_namespace({"pod-security.kubernetes.io/enforce": "baseline"})
                 await until_pod_refused(self, "PodSecurity", m.pod("probe", hostPID=True))
             case "denied eviction":
-                await self._label_namespace({"evictions": "denied"})
+                await self.label_namespace({"evictions": "denied"})
                 eviction = m.manifest("policy/v1", "Eviction", "subject-probe")
                 await until_pod_refused(self, "the subject stays", eviction, "/subject-probe/eviction")
             case "changed template":
@@ -418,7 +418,7 @@ class RandomCluster(Tenant):
 
         await stage.until(counted, f"the PDBs of {app} to learn its size", PATIENCE)
 
-    async def _label_namespace(self, labels):
+    async def label_namespace(self, labels):
         await self.client.patch(kinds.NAMESPACES, self.namespace, {"metadata": {"labels": labels}})
 
     async def _change_template(self, old, cpu):

@@ -1,4 +1,4 @@
-"""Plans random clusters, drains them for real, and tallies where the plan was wrong."""
+"""Plans random clusters, drains them for real, and tallies where the plan or `why` was wrong."""
 
 import argparse
 import asyncio
@@ -15,6 +15,8 @@ import msgspec
 
 import vacate
 from tests.planning.random_clusters import TOPICS, RandomCluster, Tenant, eviction_policy
+from tests.planning.remedies import Remedies
+from vacate.admin.why.explain import explain
 from vacate.kube import kinds
 from vacate.kube.informer import Informer
 from vacate.sandbox import manifests as m
@@ -22,11 +24,12 @@ from vacate.sandbox import stage
 from vacate.sandbox.plane import Sandbox
 from vacate.tasks import gather, stop
 
-FAULTS = ("false oks", "false blockers", "unwarned outages", "errors")
+FAULTS = ("false oks", "false blockers", "unwarned outages", "unexplained hangs", "errors")
 # A round of the canary takes a second or more, and the scheduler backs off for up to 10 seconds.
 # A drain that should end gets longer. The tally says how long any of them stood still, which tests the shorter limit.
 ROUNDS, _ROUNDS_IF_OK = 12, 60
 _WAKE_EVERY = 4  # rounds
+_MOST_ANSWERS = 6  # of `why`, for one drain
 
 
 @dataclass
@@ -36,6 +39,8 @@ class Tally:
     verdicts: Counter = field(default_factory=Counter)
     codes: Counter = field(default_factory=Counter)  # these two count seeds
     reached: Counter = field(default_factory=Counter)
+    answers: Counter = field(default_factory=Counter)  # drains, by how many answers of `why` it took to end them
+    roots: Counter = field(default_factory=Counter)
     faults: dict = field(default_factory=lambda: {name: [] for name in FAULTS})
 
     def fault(self, name, seed, details):
@@ -53,6 +58,9 @@ class Tally:
                 f"seeds with a finding: {listed(self.codes, sorted(self.codes))}",
                 f"seeds that reached their topic: {listed(self.reached, TOPICS)}",
                 f"longest standstill of a drain that ended: {self.longest_standstill} rounds (a hang is {ROUNDS})",
+                f"drains that ended once what `why` named was removed: {self.answers.total()}",
+                f"by the number of its answers: {', '.join(f'{n}: {self.answers[n]}' for n in sorted(self.answers))}",
+                f"causes removed: {listed(self.roots, sorted(self.roots))}",
                 *(f"{name}: {len(seeds)} {sorted(seeds) or ''}".strip() for name, seeds in self.faults.items()),
             )
         )
@@ -119,29 +127,66 @@ async def outages(pods, cluster):
         yield down
 
 
-async def drain(connection, cluster, canary, rounds):
-    """Return why it did not end, or ""."""
-    draining = asyncio.create_task(connection.drain(cluster.target, cluster.options))
-    stalled = asyncio.create_task(canary.standstill(cluster, rounds))
-    try:
-        await asyncio.wait((draining, stalled), return_when=asyncio.FIRST_COMPLETED)
-        if not draining.done():
-            return stalled.result() or "it hangs"
-        draining.result()
-        return ""
-    except vacate.DrainError as error:
-        return str(error)
-    finally:
-        await stop(draining, stalled)
+class Drain:
+    """A drain of the cluster's target, which goes on while it is explained."""
+
+    def __init__(self, connection, cluster, canary):
+        self._connection, self._cluster, self._canary = connection, cluster, canary
+        self._task = self._options = None
+
+    async def outcome(self, rounds):
+        """Return why it did not end, or "". One that has failed, or needs other options, is run again."""
+        cluster = self._cluster
+        if self._task is None or self._task.done() or self._options != cluster.options:
+            await self.stop()
+            self._options = cluster.options
+            self._task = asyncio.create_task(self._connection.drain(cluster.target, cluster.options))
+        stalled = asyncio.create_task(self._canary.standstill(cluster, rounds))
+        try:
+            await asyncio.wait((self._task, stalled), return_when=asyncio.FIRST_COMPLETED)
+            if not self._task.done():
+                return stalled.result() or "it hangs"
+            self._task.result()
+            return ""
+        except vacate.DrainError as error:
+            return str(error)
+        finally:
+            await stop(stalled)
+
+    async def resume(self, rounds):
+        """As `outcome`, for one that may have ended since it was last looked at."""
+        has_ended = self._task.done() and not self._task.exception() and self._options == self._cluster.options
+        return "" if has_ended else await self.outcome(rounds)
+
+    async def stop(self):
+        await stop(*filter(None, [self._task]))
 
 
-async def judge(seed, cluster, connection, pods, canary, tally):
+async def unblock(seed, cluster, drain, tally):
+    """Remove what `why` names until the drain ends. A cause can hide another: a refused pod is never scheduled."""
+    remedies, answers = Remedies(cluster), []
+    while len(answers) < _MOST_ANSWERS:
+        (node,) = (await explain(cluster.client, [cluster.target])).nodes
+        answers.append(node.causes)
+        if not (removed := await remedies.remove(node.causes)):
+            break
+        tally.roots.update(removed)
+        if not await drain.resume(ROUNDS):
+            tally.answers[len(answers)] += 1
+            return
+    pods = [(pod.name, pod.spec.node_name or pod.unschedulable, pod.ready) for pod in cluster.pods()]
+    details = (cluster.topic, cluster.options, *answers, pods, await drain.resume(0))
+    tally.fault("unexplained hangs", seed, "\n".join(map(str, details)))
+
+
+async def judge(seed, cluster, connection, drain, pods, canary, tally):
+    """Return whether the drain did not end."""
     await cluster.build()
     plan = await connection.plan(cluster.target, msgspec.structs.replace(cluster.options, dry_run=cluster.dry_run))
     doubts = plan.verdict == "ok" and any("may not end" in item.message for item in plan.findings)
     verdict, before = "may not end" if doubts else plan.verdict, cluster.pods()
     async with outages(pods, cluster) as down:
-        failure = await drain(connection, cluster, canary, _ROUNDS_IF_OK if verdict == "ok" else ROUNDS)
+        failure = await drain.outcome(_ROUNDS_IF_OK if verdict == "ok" else ROUNDS)
     outcome = "did not end" if failure else "ended"
     if not failure:
         tally.longest_standstill = max(tally.longest_standstill, cluster.longest_standstill)
@@ -170,9 +215,10 @@ async def judge(seed, cluster, connection, pods, canary, tally):
         warned.update(pod.labels["app"] for pod in before if not pod.spec.priority)
     if verdict != "blocked" and down - warned:
         tally.fault("unwarned outages", seed, details)
+    return bool(failure)
 
 
-async def run(seeds, tally, at_once):
+async def run(seeds, tally, at_once, *, with_why=False):
     seeds = iter(seeds)
     async with (
         SandboxWithServiceAccounts.temporary() as sandbox,
@@ -190,10 +236,14 @@ async def run(seeds, tally, at_once):
             for seed in seeds:
                 tally.begun += 1
                 cluster = RandomCluster(client, pods, pdbs, seed)
+                drain = Drain(connection, cluster, canary)
                 try:
-                    await judge(seed, cluster, connection, pods, canary, tally)
+                    if await judge(seed, cluster, connection, drain, pods, canary, tally) and with_why:
+                        await unblock(seed, cluster, drain, tally)
+                    await drain.stop()
                     await cluster.remove()
                 except Exception:
+                    await drain.stop()
                     tally.fault("errors", seed, traceback.format_exc())
 
         await gather(work() for _ in range(at_once))
@@ -207,7 +257,8 @@ async def main(options):
     seeds = options.seed or range(options.first, options.first + options.count)
     try:
         with suppress(asyncio.CancelledError):
-            await run((seed for seed in seeds if time.monotonic() - start < options.seconds), tally, options.at_once)
+            in_time = (seed for seed in seeds if time.monotonic() - start < options.seconds)
+            await run(in_time, tally, options.at_once, with_why=not options.no_why)
     finally:
         print(f"{tally}\ntime: {time.monotonic() - start:.0f}s")
     return 1 if any(tally.faults.values()) else 130 if task.cancelling() else 0
@@ -220,5 +271,6 @@ if __name__ == "__main__":
     parser.add_argument("--count", type=int, default=1000, help="how many seeds (default 1000)")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="begin no seed after this long")
     parser.add_argument("--at-once", type=int, default=24, help="how many seeds run side by side (default 24)")
+    parser.add_argument("--no-why", action="store_true", help="check only the plan, which is quicker")
     logging.getLogger("vacate.warnings.server").disabled = True  # Pod Security warns of the pods made to break it
     sys.exit(asyncio.run(main(parser.parse_args())))

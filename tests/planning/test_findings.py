@@ -76,6 +76,7 @@ CASES = {
     "AlwaysAllow": (web(unready="ab").pdb("web", 1, unhealthyPodEvictionPolicy="AlwaysAllow"), {}, ""),
     "bare pods use the capacity for good": (web("aab", None).pdb("web", 2), {"force": True}, "BudgetExhausted!"),
     "two PDBs": (web().pdb("web", 0).pdb("web", 1, name="two"), {}, "OverlappingBudgets!"),
+    "two of an operator's": (web().pdb("web", 0).pdb("web", 1, name="two", meta=OPERATOR), {}, "OverlappingBudgets"),
     "two PDBs, deleting": (web().pdb("web", 0).pdb("web", 1, name="two"), {"disable_eviction": True}, ""),
     "tolerates the cordon": (web(tolerations=TOLERATE_CORDON), {}, "ToleratesCordon"),
     "and has nowhere else": (web(tolerations=TOLERATE_CORDON, nodeSelector={HOST: "a"}), {}, "ToleratesCordon!"),

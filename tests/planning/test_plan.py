@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import vacate
-from tests.planning.snapshots import ZONE, codes, finding, owner, spread
+from tests.planning.snapshots import ZONE, asking, codes, container, finding, owner, spread
 from tests.support.drains import draining
 from tests.support.floor import crowd
 from tests.support.policies import add_quota
@@ -368,3 +368,23 @@ def test_fail_on_knows_the_codes_that_the_manual_lists():
     tables = manual[manual.index("## Blockers") : manual.index("## Replacements")]
     cells = re.findall(r"^\| (`.*?`) \|", tables, re.MULTILINE)
     assert {code for cell in cells for code in re.findall(r"\w+", cell)} == set(CODES)
+
+
+@pytest.mark.modern
+async def test_a_default_limit_below_a_request_refuses_the_replacement_and_dra_is_no_lack_of_room(cluster):
+    gpu = "deviceclass.resource.kubernetes.io/gpu"
+    await cluster.add_nodes("a", allocatable={gpu: "1"})
+    trainer = m.deployment("trainer", containers=[container(limits={gpu: "1"})])
+    await cluster.add(m.deployment("web", 2, containers=asking(cpu="2")), m.budget("web", minAvailable=1), running=2)
+    await cluster.add(trainer, running=3)
+    await cluster.add_nodes("b")
+    limits = [{"type": "Container", "default": {"cpu": "1"}}]
+    await cluster.add(m.manifest("v1", "LimitRange", "defaults", spec={"limits": limits}))
+
+    async def blocked():  # admission reads LimitRanges from a cache
+        result = await plan(cluster, dry_run="server")
+        return result.blockers and result
+
+    result = await until(blocked, "the LimitRange to be in force")
+    assert codes(result) == "LastReplica NotModelled ReplacementRefused!"
+    assert "must be less than or equal to cpu limit" in finding(result, "ReplacementRefused").message

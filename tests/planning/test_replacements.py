@@ -419,3 +419,16 @@ def test_pods_on_local_disks_name_every_node_and_not_capacity():
 def test_what_is_not_modelled_may_not_end_only_if_the_drain_waits_for_it():
     assert "may not end" in finding(paced(schedulerName="volcano").plan(), "NotModelled").message
     assert "may not end" not in finding(web(schedulerName="volcano").plan(), "NotModelled").message
+
+
+@pytest.mark.parametrize(
+    ("listed", "by_dra", "found"),
+    [
+        ({}, (), "NoRoom!"),
+        ({}, ("x.io/gpu",), "NotModelled"),
+        ({"x.io/gpu": "1"}, ("x.io/gpu",), "NoRoom! NotModelled"),
+    ],
+)
+def test_dra_serves_an_extended_resource_only_where_a_node_lists_none(listed, by_dra, found):
+    builder = Builder(m.node("a"), m.node("b", allocatable=listed)).having(dra_resources=by_dra)
+    assert codes(paced(builder, containers=[container({"x.io/gpu": "2"})]).plan()) == found

@@ -77,7 +77,9 @@ async def take_snapshot(client: Client, targets: Collection[str] | None, config:
     short = _deployments_under_short_pdbs(moving, pdbs.result())
     async with task_group() as group:
         device_classes = group.create_task(reader.dra_resources(moving))
-        workloads = group.create_task(reader.workloads(deciding_workloads(planned, config) | short, Workload))
+        workloads = group.create_task(reader.workloads(deciding_workloads(planned, config), Workload))
+        # These only add to a message, so a refusal to show them leaves nothing unchecked.
+        deployments = group.create_task(Reader(client).workloads(short, Workload))
         storage = group.create_task(reader.storage(planned, active))
         namespaces = group.create_task(reader.namespaces(active, needed=bool(webhooks)))
         services = group.create_task(reader.within(kinds.SERVICES, surging | serving))
@@ -101,7 +103,7 @@ async def take_snapshot(client: Client, targets: Collection[str] | None, config:
         nodes=nodes.result(),
         pods=pods.result(),
         pdbs=pdbs.result(),
-        workloads=neighbours.result() | workloads.result(),
+        workloads=neighbours.result() | deployments.result() | workloads.result(),
         claims=claims,
         volumes=volumes,
         csi_nodes=csi_nodes,

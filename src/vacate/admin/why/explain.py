@@ -20,6 +20,7 @@ from vacate.kube.kinds import LEASES, NODES
 from vacate.nodes.cordon import find_nodes
 from vacate.planning.reader import Reader
 from vacate.tasks import gather, task_group
+from vacate.waits import Code
 
 _FEW_NODES = 4  # the API server may go through every pod to find those of one node
 _HIDDEN = {
@@ -63,7 +64,10 @@ async def explain(client: Client, names: Sequence[str] = (), selector: str = "")
 def explain_node(evidence: Evidence, target: Target, work: Sequence[Cause] = ()) -> NodeExplanation:
     """`work` is why its Maintenances and its roll wait. Pure."""
     name = target.node.name
-    causes, left = merged([*NodeCauses(evidence, target).all(), *work]), evidence.left[name]
+    found = [cause for cause in NodeCauses(evidence, target).all() if not (work and cause.code == "NotEvicted")]
+    if any(cause.severity != "possible" for cause in found):  # then the drain's own words add nothing
+        work = [cause for cause in work if cause.code != Code.Draining]
+    causes, left = merged([*found, *work]), evidence.left[name]
     severities = {cause.severity for cause in causes}
     state: State = "idle" if left else "drained" if target.drainers else "untouched"
     state = "stuck" if "blocker" in severities else "waiting" if "wait" in severities else state

@@ -6,13 +6,14 @@ from datetime import datetime
 
 from vacate.admin.nodes import KARPENTER, KARPENTER_TAINT, Holder, holders_of, removal_of
 from vacate.admin.why.objects import DetailedPod
-from vacate.api.keys import MAINTENANCE_HOLDER, ROLL_HOLDER
+from vacate.api.keys import ROLL_HOLDER
 from vacate.api.maintenance import Maintenance, MovedPods
 from vacate.drain.config import DrainConfig
 from vacate.drain.filters import Facts, classify
 from vacate.drain.waits import is_overdue
 from vacate.kube.objects import Node, Pod
 from vacate.maintenance.drain_options import drain_config
+from vacate.maintenance.holder import holder_name
 from vacate.nodes.record import holders
 from vacate.roll.state import state_of
 
@@ -59,7 +60,7 @@ def target_of(node: Node, maintenances: Sequence[Maintenance]) -> Target:
     drainers, removal, roll = holders_of(node), removal_of(node), state_of(node)
     if removal:
         drainers.append(Holder(name="", by=removal.by, reason=f"it is {removal.reason}", since=removal.since))
-    by_holder = {MAINTENANCE_HOLDER + item.name: item for item in maintenances}
+    by_holder = {holder_name(item.name, item.uid): item for item in maintenances}
     configs: list[DrainConfig] = []
     for drainer in drainers:
         if item := by_holder.get(drainer.name):
