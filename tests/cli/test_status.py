@@ -7,9 +7,11 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
+from tests.roll.scene import Pool
 from tests.support.controller import add_pool, request, start_controller, until_phase
 from vacate.admin.nodes import cordoned_nodes, removals, roll_rows
 from vacate.admin.status import Overview, maintenance_rows, pool_rows, rule_row
+from vacate.admin.why.explain import explain
 from vacate.api.common import API_VERSION
 from vacate.api.keys import HELD_BY, PAUSE_REASON, PAUSED_BY, ROLL, ROLL_RUN
 from vacate.api.leader import Leader, leader_of
@@ -18,7 +20,9 @@ from vacate.api.pool import MaintenancePool
 from vacate.api.rule import RULES, MaintenanceRule
 from vacate.cli.status import render
 from vacate.cli.tables import age
+from vacate.clock import utcnow
 from vacate.durations import timestamp
+from vacate.kube.kinds import NODES
 from vacate.kube.objects import Lease, LeaseSpec, Meta, Node
 from vacate.sandbox.manifests import manifest
 from vacate.sandbox.stage import until
@@ -102,10 +106,39 @@ def test_cordoned_nodes_and_unfinished_rolls_without_a_controller():
         "a              Ready   roll-os       bob             -       -",
         "c              Ready   (not Vacate)  kubectl         3h ago  -",
         "",
-        "UNFINISHED ROLL  ROLLED  STATE               NODES",
-        "gpu              0 of 1  failed              d failed",
-        "os               1 of 3  running, or killed  a running, z deleted",
+        "UNFINISHED ROLL  ROLLED  STATE               WHO  EXPECTED END  NODES                 WAITING FOR",
+        "gpu              0 of 1  failed              -    -             d failed              -",
+        "os               1 of 3  running, or killed  -    -             a running, z deleted  -",
     ]
+
+
+async def test_status_and_why_tell_a_soak_a_killed_roll_and_a_pause_apart(cluster):
+    pool = await Pool.of(cluster, "abc")
+    roll = await cluster.start(*pool.arguments("--name=os", "--soak=1h"))
+
+    async def until_shown(*words):
+        async def shown():
+            rows = roll_rows(await cluster.client.list(NODES))
+            line = render(Overview(Leader("Absent"), [], [], [], rolls=rows), "ops", NOW).split("\nos ")[-1]
+            return all(word in line for word in words) and rows[0]
+
+        return await until(shown, f"the status to say {words}")
+
+    row = await until_shown("1 of 3", " running ", "soak")
+    assert row.who and row.expected_end > utcnow() + timedelta(minutes=55)
+    soaking = await cluster.vacate("why")
+    assert soaking.status == 0 and soaking.out.startswith("b, c: waiting\n") and "soak" in soaking.out
+
+    await roll.kill()
+    await pool.shorten_locks()
+    await until_shown(" killed ")
+    (node,) = (await explain(cluster.client, ["c"])).nodes
+    assert node.state == "stuck" and "was killed" in node.causes[0].chain[0].message
+
+    assert (await cluster.vacate("pause", "roll/os", "--reason=audit")).status == 0
+    await until_shown("vacate resume roll/os", "audit")
+    (node,) = (await explain(cluster.client, ["c"])).nodes
+    assert "audit" in node.causes[0].chain[0].message
 
 
 def test_nodes_that_an_autoscaler_drains_without_a_cordon():

@@ -7,11 +7,10 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from vacate.api.keys import ROLL_RUN
 from vacate.kube.objects import CORDON_TAINT, FIELD_MANAGER, Node, Taint
-from vacate.nodes.lock import claim_on
 from vacate.nodes.record import holders, other_holders
 from vacate.nodes.rules import why_being_removed
+from vacate.roll.run_lock import RunStatus, run_status
 from vacate.roll.state import RollState, state_of
 
 KARPENTER, KARPENTER_TAINT = "Karpenter", Taint("karpenter.sh/disrupted", effect="NoSchedule")
@@ -44,13 +43,20 @@ class Removal(msgspec.Struct, frozen=True):
     since: datetime | None
 
 
-class RollRow(msgspec.Struct, frozen=True, rename="camel"):
+class RollRow(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     name: str
     done: int
     total: int
     in_progress: dict[str, str]  # each node's phase
     failed: list[str]
     locked: bool  # by a process that runs it, or that was killed
+    # As in `RunStatus`.
+    live: bool = False
+    killed: bool = False
+    who: str = ""
+    waiting: str = ""
+    expected_end: datetime | None = None
+    paused: str = ""
 
 
 def holders_of(node: Node) -> list[Holder]:
@@ -95,16 +101,15 @@ def cordoned_nodes(nodes: Iterable[Node]) -> list[CordonedNode]:
 
 def roll_rows(nodes: Iterable[Node]) -> list[RollRow]:
     rolls: defaultdict[str, dict[str, RollState]] = defaultdict(dict)
-    locked = set()
-    for node in sorted(nodes, key=lambda node: node.name):
+    ordered = sorted(nodes, key=lambda node: node.name)
+    for node in ordered:
         if state := state_of(node):
             rolls[state.roll][node.name] = state
-            if claim_on(node, ROLL_RUN):
-                locked.add(state.roll)
-    return [_roll_row(name, rolls[name], name in locked) for name in sorted(rolls)]
+    runs = run_status(ordered)
+    return [_roll_row(name, rolls[name], runs[name]) for name in sorted(rolls)]
 
 
-def _roll_row(name: str, states: dict[str, RollState], locked: bool) -> RollRow:
+def _roll_row(name: str, states: dict[str, RollState], run: RunStatus) -> RollRow:
     begun = {node: state.phase for node, state in states.items() if state.is_begun and not state.failed}
     missing = {node for state in states.values() for node in state.missing} - states.keys()
     return RollRow(
@@ -113,5 +118,6 @@ def _roll_row(name: str, states: dict[str, RollState], locked: bool) -> RollRow:
         total=len(states) + len(missing),
         in_progress={**begun, **dict.fromkeys(sorted(missing), "deleted")},
         failed=[node for node, state in states.items() if state.failed],
-        locked=locked,
+        locked=run.live or run.killed,
+        **run._asdict(),
     )

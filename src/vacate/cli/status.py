@@ -96,7 +96,8 @@ def render(overview: Overview, namespace: str, now: datetime, *, everything: boo
         removals = [_removal(row, now) for row in overview.being_removed]
         parts.append(table(["NODE BEING REMOVED", "STATUS", "BY", "SINCE", "REASON"], removals))
     if overview.rolls:
-        parts.append(table(["UNFINISHED ROLL", "ROLLED", "STATE", "NODES"], [*map(_roll, overview.rolls)]))
+        titles = ["UNFINISHED ROLL", "ROLLED", "STATE", "WHO", "EXPECTED END", "NODES", "WAITING FOR"]
+        parts.append(table(titles, [*map(_roll, overview.rolls)]))
     if overview.pools:
         parts.append(
             table(["POOL", "NODES", "LIMIT", "HELD", "UNAVAILABLE", "QUEUED", "STATE"], [*map(_pool, overview.pools)])
@@ -133,11 +134,16 @@ def _removal(row: Removal, now: datetime) -> list[object]:
 
 
 def _roll(row: RollRow) -> list[object]:
-    # A lock carries no time, so one look cannot tell whether its process is alive.
-    state = "running, or killed" if row.locked else "failed" if row.failed else "stopped"
+    if row.live:
+        # The lock of an earlier release says neither who nor when.
+        state = "pausing" if row.paused else "running" if row.who else "running, or killed"
+    else:
+        state = "killed" if row.killed else "failed" if row.failed else "paused" if row.paused else "stopped"
     failed = name_some(f"{node} failed" for node in row.failed)
     begun = name_some(f"{node} {phase}" for node, phase in row.in_progress.items())
-    return [row.name, f"{row.done} of {row.total}", state, ", ".join(filter(None, (failed, begun)))]
+    nodes, end = ", ".join(filter(None, (failed, begun))), row.expected_end and timestamp(row.expected_end)
+    waiting = f"`vacate resume roll/{row.name}` (paused by {row.paused})" if row.paused else row.waiting
+    return [row.name, f"{row.done} of {row.total}", state, row.who, end, nodes, waiting]
 
 
 def _pool(row: PoolRow) -> list[object]:

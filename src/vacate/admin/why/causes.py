@@ -13,12 +13,13 @@ from vacate.api.keys import MAINTENANCE_HOLDER, ROLL_HOLDER, SURGED
 from vacate.drain import pdbs
 from vacate.drain.filters import Facts, bypasses_cordon, classify
 from vacate.drain.workloads import WorkloadId, is_replaced, workload_of
+from vacate.durations import timestamp
 from vacate.kube.objects import Pod, PodDisruptionBudget
 from vacate.planning.controllers import pods_wanted
-from vacate.planning.evictions import Eviction
 from vacate.planning.pdb_checks import overlap
-from vacate.planning.pod_checks import PodFinding, eviction_findings, pod_findings, refused
+from vacate.planning.pod_checks import PodFinding, eviction_findings, refused
 from vacate.planning.subjects import operator_of, pdb_subject, subject_of, workload_subject
+from vacate.tenants.marks import marks_of
 from vacate.text import name_some
 from vacate.waits import Code
 
@@ -64,7 +65,7 @@ class NodeCauses:
             if finding.code == "EvictionDenied":
                 yield self._denied(pod, finding)
         if self._target.is_karpenters:
-            yield from self._marks(eviction, "blocker")
+            yield from self._marks(pod, of_karpenter=True)
         if found := overlap(eviction, self._config):
             owner = ", ".join(sorted(map(self._owner_of_pdb, eviction.pdbs)))
             newest = max(filter(None, (pdb.metadata.creation_timestamp for pdb in eviction.pdbs)), default=None)
@@ -123,15 +124,16 @@ class NodeCauses:
             finding.code, "blocker", named[0] if named else subject_of(pod), finding.message, owner, finding.fix
         )
 
-    def _marks(self, eviction: Eviction, severity: Severity) -> Iterator[Cause]:
-        pod, context = eviction.pod, self._context
-        verdict = classify(pod, self._facts, ANY_DRAIN)
-        for finding in (*pod_findings(pod, verdict, ANY_DRAIN), *eviction_findings(context, eviction)):
-            if finding.code == "DoNotDisrupt" and (severity == "possible" or "karpenter.sh/" in finding.message):
-                who = "Karpenter honours" if severity == "blocker" else "some drains honour"
+    def _marks(self, pod: Pod, *, of_karpenter: bool) -> Iterator[Cause]:
+        """Karpenter is known to honour its own. Whether another drain honours any is not known."""
+        for mark in marks_of(pod):
+            is_in_force = not mark.problem and (mark.until is None or self._facts.now < mark.until)
+            if is_in_force and (not of_karpenter or mark.text.startswith("karpenter.sh/")):
+                severity: Severity = "possible" if not of_karpenter else "wait" if mark.until else "blocker"
+                message = f"it has {mark.text}, which {'Karpenter honours' if of_karpenter else 'some drains honour'}"
+                message += f" until {timestamp(mark.until)}" if mark.until else ""
                 fix = "Let it finish, or have its owner remove the mark. `vacate drain` evicts it all the same"
-                cause = root(finding.code, severity, subject_of(pod), finding.message, self._roots.owner(pod), fix)
-                yield cause.behind(subject_of(pod), f"{who} a pod's wish not to be disrupted")
+                yield root("DoNotDisrupt", severity, subject_of(pod), message, self._roots.owner(pod), fix)
 
     def _comeback(self, pod: Pod, severity: Severity, what: str) -> Cause:
         fix = f"Change that in its template, or let it stay: {self._config.spell('skip')} leaves it"
@@ -161,7 +163,8 @@ class NodeCauses:
                 message = f"{guard.name} is asked about its eviction, and may deny it"
                 fix = "Read the drain's own output, or run this again as a user who may evict"
                 yield root("EvictionDenied", "possible", guard.subject, message, guard.subject, fix)
-        yield from self._marks(eviction, "possible")
+        if not self._target.is_karpenters:
+            yield from self._marks(pod, of_karpenter=False)
         if eviction.pinned or eviction.tolerates_cordon:
             yield self._comeback(pod, "possible", "may come back each time it is evicted")
 

@@ -10,7 +10,7 @@ from vacate.admin.why.evidence import Evidence, read_evidence
 from vacate.admin.why.explanation import Cause, Explanation, NodeExplanation, State, merged
 from vacate.admin.why.objects import PODS, DetailedPod
 from vacate.admin.why.targets import Target, target_of
-from vacate.admin.why.work import maintenance_causes
+from vacate.admin.why.work import maintenance_causes, roll_causes
 from vacate.api.leader import has_leader
 from vacate.api.maintenance import MAINTENANCES, Maintenance
 from vacate.clock import utcnow
@@ -19,6 +19,7 @@ from vacate.kube.client import Client
 from vacate.kube.kinds import LEASES, NODES
 from vacate.nodes.cordon import find_nodes
 from vacate.planning.reader import Reader
+from vacate.roll.run_lock import run_status
 from vacate.tasks import gather, task_group
 from vacate.waits import Code
 
@@ -26,7 +27,7 @@ _FEW_NODES = 4  # the API server may go through every pod to find those of one n
 _HIDDEN = {
     "poddisruptionbudgets": "a PDB that refuses an eviction",
     "events": "why a pod is not created, or does not start",
-    "nodes": "whether another pod's node is dead",
+    "nodes": "whether another pod's node is dead, or a roll is running",
     "persistentvolumeclaims": "a claim that keeps a pod from starting",
     "volumeattachments": "a volume that stays attached",
     "namespaces": "which namespaces a webhook covers",
@@ -50,13 +51,19 @@ async def explain(client: Client, names: Sequence[str] = (), selector: str = "")
     now = utcnow()
     left = {target.node.name: target.pods_left(pods_on[target.node.name], now) for target in targets}
     if not is_chosen:
-        targets = [item for item in targets if item.drainers or item.maintenances or left[item.node.name]]
+        targets = [item for item in targets if item.is_taken or left[item.node.name]]
     pods = [pod for target in targets for pod in pods_on[target.node.name]]
     evidence = await read_evidence(client, reader, targets, pods, left, now)
     is_led = not any(target.maintenances for target in targets) or await _is_led(client, reader)
+    runs = {}
+    if any(target.roll for target in targets):  # its lock, and its pause, may be on any of its nodes
+        others = await reader.matching(NODES) if is_chosen else []
+        runs = run_status({node.name: node for node in (*others, *nodes)}.values())
     explained = []
     for target in targets:
         work = [cause for item in target.maintenances for cause in maintenance_causes(item, has_leader=is_led)]
+        if target.roll:
+            work += roll_causes(target.node.name, target.roll, runs[target.roll.roll])
         explained.append(explain_node(evidence, target, work))
     return Explanation(tuple(explained), tuple(_not_seen(evidence, reader)))
 

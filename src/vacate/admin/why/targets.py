@@ -15,7 +15,7 @@ from vacate.kube.objects import Node, Pod
 from vacate.maintenance.drain_options import drain_config
 from vacate.maintenance.holder import holder_name
 from vacate.nodes.record import holders
-from vacate.roll.state import state_of
+from vacate.roll.state import RollState, state_of
 
 # The flags of a command are recorded nowhere. These remove every pod that any drain would.
 ANY_DRAIN = DrainConfig(front_end="cli", ignore_daemonsets=True, force=True, delete_emptydir_data=True)
@@ -26,12 +26,17 @@ class Target:
     node: Node
     drainers: tuple[Holder, ...]
     maintenances: Sequence[Maintenance]  # its unfinished ones
+    roll: RollState | None  # unless the roll is done with it
     config: DrainConfig | None  # None if nobody is removing its pods now
     moved: tuple[MovedPods, ...]  # what a roll or a Maintenance has to see recover
 
     @property
     def since(self) -> datetime | None:
         return min((drainer.since for drainer in self.drainers if drainer.since), default=None)
+
+    @property
+    def is_taken(self) -> bool:
+        return bool(self.drainers or self.maintenances or self.roll)
 
     def is_drained_by(self, *names: str) -> bool:
         """By the starts of the names of Vacate's holders."""
@@ -71,4 +76,5 @@ def target_of(node: Node, maintenances: Sequence[Maintenance]) -> Target:
     moved = [pods for item in maintenances if item.status.recovering_since for pods in item.status.moved or ()]
     moved += roll.moved if roll and roll.phase == "recovering" else ()
     config = ANY_DRAIN if ANY_DRAIN in configs else next(iter(configs), None)
-    return Target(node, tuple(drainers), maintenances, config, tuple(moved))
+    unfinished = roll if roll and (roll.failed or not roll.is_done) else None
+    return Target(node, tuple(drainers), maintenances, unfinished, config, tuple(moved))
