@@ -27,7 +27,7 @@ rules:
   - {apiGroups: [""], resources: [replicationcontrollers, persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
   - {apiGroups: [apps], resources: [daemonsets, controllerrevisions], verbs: [get, list, watch]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch]}
   # A webhook's last pod may be what must admit its own replacement.
   - apiGroups: [admissionregistration.k8s.io]
