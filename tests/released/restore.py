@@ -66,7 +66,7 @@ async def _complete(cluster, item):
     else:
         await (cluster.add(item, namespace=namespace) if namespace else cluster.add_global(item))
     if status and item["kind"] != "Node":
-        await patch(cluster, f"{path}/status", {"status": status})
+        await patch(cluster, f"{path}/status", {"status": {"observedGeneration": None} | status})  # not the default
     if deleted:
         await cluster.client.request("DELETE", path)
 

@@ -80,7 +80,7 @@ async def prepare(cluster):
     """Install the CRDs and the chart's RBAC, once for each sandbox. Return the ServiceAccount's token."""
     if cluster.sandbox not in _tokens:
         await install_resources(cluster.client, NAMESPACE)
-        for item in await chart(cluster, template="rbac"):
+        for item in await chart(cluster, {"rbac": {"sriov": True}, "rebootAction": {"enabled": True}}, "rbac"):
             meta = item["metadata"]
             await cluster.client.patch(stage.kind_of(item), meta["name"], item, meta.get("namespace", ""), style=APPLY)
         _tokens[cluster.sandbox] = await service_account_token(cluster, NAMESPACE, "vacate")

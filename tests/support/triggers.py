@@ -5,6 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import yaml
+from msgspec import structs
 
 from vacate.api.common import API_VERSION
 from vacate.api.maintenance import MAINTENANCES
@@ -47,7 +48,11 @@ async def until_rule(cluster, name, reason="Running", **fields):
         rule = await cluster.client.get(RULES, name)
         ready = next(iter(rule.status.conditions), None)
         current = ready and (ready.reason, ready.observed_generation) == (reason, rule.metadata.generation)
-        return ready if current and all(getattr(rule.status, key) == fields[key] for key in fields) else None
+        status = structs.asdict(rule.status)
+        if rollout := rule.status.rollout:  # without its expected end
+            counts = {key: getattr(rollout, key) for key in ("version", "done", "total", "failed")}
+            status["rollout"] = type(rollout)(**counts)
+        return ready if current and all(status[key] == fields[key] for key in fields) else None
 
     try:
         ready = await stage.until(reached, f"rule {name} to be {reason} with {fields}")

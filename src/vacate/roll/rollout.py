@@ -55,7 +55,7 @@ class Roll:
         tenancy: Tenancy,
         on_progress: OnProgress | None,
     ) -> None:
-        self._engine, self.fleet, self.pods, self._evictions = engine, fleet, evictions.pods, evictions
+        self._engine, self.fleet, self.pods, self.evictions = engine, fleet, evictions.pods, evictions
         self._options, self._drain, self._on_progress = (options := fleet.options), evictions.config, on_progress
         self._active: dict[str, tuple[NodeRoll, asyncio.Task[None]]] = {}
         self.admitter = RollAdmitter(fleet, shared, evictions, self._active, tenancy)
