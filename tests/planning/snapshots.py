@@ -74,7 +74,7 @@ class Builder:
     def run(self, app, on, kind="Deployment", *, unready="", phase="Running", meta=None, strategy="", **spec):
         """One pod for each letter of `on`. Those on the nodes in `unready` are not Ready."""
         for number, node in enumerate(on):
-            pod = m.pod(f"{app}-{number}", node, **spec)
+            pod = m.pod(f"{app}-{number}", node, **({"restartPolicy": "Never"} if kind == "Job" else {}) | spec)
             labels = pod["metadata"]["labels"] = {"app": app, **spec.get("labels", {})}
             pod["metadata"] |= {"namespace": "shop", "uid": f"{app}-{number}"} | (meta or {})
             if kind == "Deployment":

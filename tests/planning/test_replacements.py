@@ -193,9 +193,12 @@ CASES = {
         "LastReplica NoRoom Preemption",
     ),
     "a Job that is retried": (job(backoffLimit=6), "NoRoom! RunningJob"),
-    "a Job that fails takes its other pods along": (job(backoffLimit=0), "RunningJob"),
-    "a Job at its last failure": (job(backoffLimit=6, status={"failed": 6}), "RunningJob"),
-    "a Job whose policy may excuse it": (job(backoffLimit=0, podFailurePolicy={}), "NoRoom! RunningJob"),
+    "a Job that fails takes its other pods along": (job(backoffLimit=0), "Postponed RunningJob"),
+    "a Job at its last failure": (job(backoffLimit=6, status={"failed": 6}), "Postponed RunningJob"),
+    "a Job whose policy may excuse it": (
+        job(backoffLimit=0, podFailurePolicy={"rules": [{"action": "Ignore", "onPodConditions": [DISRUPTED]}]}),
+        "NoRoom! RunningJob",
+    ),
     "an operator may drop its PDB": (
         with_cpus(0).run("web", "aa", containers=ONE_CPU).pdb("web", 1, meta=OPERATOR),
         "NoRoom",
