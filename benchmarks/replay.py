@@ -51,7 +51,7 @@ def pod_model(objects: Objects, owner: str) -> Manifest:
     name = {"StatefulSet": f"{APP}-{INDEX}", "Job": f"{APP}-{INDEX}-{POD}"}.get(owner, f"{APP}-5d8f7c9b64-{POD}")
     pod = objects.pod(name, labels=labels, containers=containers, node_name=NODE)
     meta, spec = pod["metadata"], pod["spec"]
-    token = {"sources": [{"serviceAccountToken": {"path": "token"}}]}
+    token = {"sources": [{"configMap": {"name": "kube-root-ca.crt"}}]}
     spec["volumes"] = [*spec.get("volumes", ()), {"name": f"kube-api-access-{POD}", "projected": token}]
     reference = {"apiVersion": "apps/v1", "kind": owner, "name": APP, "uid": MARKS["owner"], "controller": True}
     if owner == "StatefulSet":
