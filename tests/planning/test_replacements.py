@@ -196,7 +196,10 @@ CASES = {
     "a Job that fails takes its other pods along": (job(backoffLimit=0), "Postponed RunningJob"),
     "a Job at its last failure": (job(backoffLimit=6, status={"failed": 6}), "Postponed RunningJob"),
     "a Job whose policy may excuse it": (
-        job(backoffLimit=0, podFailurePolicy={"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}),
+        job(
+            backoffLimit=0,
+            podFailurePolicy={"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]},
+        ),
         "NoRoom! RunningJob",
     ),
     "an operator may drop its PDB": (
