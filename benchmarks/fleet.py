@@ -130,7 +130,10 @@ class Fleet(Cluster):
         await self.add_nodes(range(old.nodes, size.nodes))
         apps = range(old.pods // PODS_PER_APP, size.pods // PODS_PER_APP)
         await in_parallel(self.add_pdb(app, PODS_PER_APP) for app in apps)
-        await self.add_pods((n, n // PODS_PER_APP, n * size.nodes // size.pods) for n in range(old.pods, size.pods))
+        places = [(n, n // PODS_PER_APP, n * size.nodes // size.pods) for n in range(old.pods, size.pods)]
+        await self.add_pods(place for place in places if place[0] % 3)
+        # A third of the pods run to completion, so that every node has work to lose, by which the queue is ordered.
+        await self.add_pods((place for place in places if not place[0] % 3), restartPolicy="Never")
         await until_calm(self.sandbox)
 
     async def fill_queue(self) -> None:
