@@ -13,7 +13,7 @@ from vacate.kube import kinds
 from vacate.sandbox import manifests as m
 
 _WORKLOADS = {"deployment": kinds.DEPLOYMENTS, "statefulset": kinds.STATEFUL_SETS}
-_SETTLE_SECONDS = 2  # admission reads caches, and a denied eviction is not tried again
+_SETTLE_SECONDS = 2  # admission reads caches
 
 
 def _name(subject):
@@ -54,6 +54,7 @@ class Remedies:
                 await client.patch(kinds.PDBS, kept, nudge(), namespace)
             case "EvictionDenied" if subject == "validatingadmissionpolicy/stay":
                 await cluster.label_namespace({"evictions": None})
+                cluster.options = replace(cluster.options, retry_denied=True)  # the drain has given up on those pods
             case "QuotaFull" | "ReplacementRefused" if subject.startswith("resourcequota/"):
                 await client.delete(kinds.QUOTAS, _name(subject), namespace)
             case "ReplacementRefused" if "PodSecurity" in words:

@@ -25,6 +25,7 @@ REVISION = "controller-revision-hash"
 NO_ACCOUNT = {"missing_service_accounts": {"shop/robot"}}
 NEVER_PREEMPTS = {"priority": 9, "preemptionPolicy": "Never"}
 FAILED = {"conditions": [{"type": "Failed", "status": "True"}]}
+DISRUPTED = {"type": "DisruptionTarget"}
 CPU_LIMIT = {"limits.cpu": "9"}, {"limits.cpu": "0"}
 
 
@@ -92,7 +93,7 @@ def short(hard="9"):
 
 
 def job(**spec):
-    return paced(with_cpus(0), "Job", containers=ONE_CPU).controller("web", "Job", **spec)
+    return paced(with_cpus(0), "Job", containers=ONE_CPU, restartPolicy="Never").controller("web", "Job", **spec)
 
 
 def host_path(path, **source):

@@ -6,7 +6,18 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
-from vacate.admin.why.objects import ATTACHMENTS, EVENTS, PODS, POLICIES, Attachment, Event, SelectingWorkload
+import msgspec
+
+from vacate.admin.why.objects import (
+    ATTACHMENTS,
+    EVENTS,
+    PODS,
+    POLICIES,
+    Attachment,
+    DetailedPod,
+    Event,
+    SelectingWorkload,
+)
 from vacate.admin.why.targets import ANY_DRAIN, Target
 from vacate.api.keys import MAINTENANCE_HOLDER, ROLL_HOLDER
 from vacate.drain.pdbs import disruptions_allowed, needs_disruption, pdbs_of
@@ -77,12 +88,12 @@ async def read_evidence(
     async with task_group() as group:
         reading_pdbs = group.create_task(reader.within(kinds.PDBS, {pod.namespace for pod in unevicted}))
         reading_guards = group.create_task(_guards(reader, {pod.namespace for pod in unevicted}))
-        reading_stranded = group.create_task(_stranded(reader, emptied))
+        reading_stranded = group.create_task(_stranded(client, reader, emptied))
     pdbs, guards, stranded = reading_pdbs.result(), reading_guards.result(), reading_stranded.result()
 
     blocking = {pdb.key: pdb for pod in unevicted if (pdb := blocking_pdb(pod, pdbs))}
     selections = {(pdb.namespace, str(pdb.spec.selector)) for pdb in blocking.values()}
-    covered = await _selected(reader, selections)
+    covered = await _selected(client, selections)
     spared = (pod for target in targets if target.is_drained_by(*SPARING) for pod in left[target.node.name])
     awaited = {workload for pod in (*covered, *filter(is_replaced, spared)) if (workload := workload_of(pod))}
     awaited.update(WorkloadId(*item.workload) for target in targets for item in target.moved)
@@ -90,7 +101,7 @@ async def read_evidence(
     workloads = await reader.workloads(awaited | deciding_workloads(unevicted, ANY_DRAIN), SelectingWorkload)
     # An operator's pods can be found only among all those of their namespace.
     more = {(key.namespace, str(workloads[key].spec.selector) if key in workloads else "") for key in awaited}
-    siblings = [pod for pod in await _selected(reader, more - selections) if workload_of(pod) in awaited]
+    siblings = [pod for pod in await _selected(client, more - selections) if workload_of(pod) in awaited]
     known = {pod.uid: pod for pod in (*covered, *siblings, *pods)}
 
     unhealthy = examples((*covered, *siblings))
@@ -119,8 +130,22 @@ async def read_evidence(
     return Evidence(context, left, events.result(), attachments.result() if attachments else (), guards, stranded)
 
 
-async def _selected(reader: Reader, selections: Iterable[tuple[str, str]]) -> list[Pod]:
-    lists = await gather(reader.matching(PODS, namespace, labels=labels) for namespace, labels in selections)
+class _PodList(msgspec.Struct):
+    items: list[msgspec.Raw] | None = None
+
+
+async def select_pods(client: Client, namespace: str = "", *, labels: str = "", fields: str = "") -> list[DetailedPod]:
+    """From the API server's cache, which may lag a moment. Asked for the latest, it may read every pod from etcd."""
+    query = {"labelSelector": labels, "fieldSelector": fields, "resourceVersion": "0"}
+    reply = await client.request("GET", PODS.path(namespace), query=query)
+    try:
+        return [PODS.decode(item) for item in msgspec.json.decode(reply, type=_PodList).items or ()]
+    except msgspec.DecodeError as error:
+        raise kinds.unreadable(PODS.plural, error) from None
+
+
+async def _selected(client: Client, selections: Iterable[tuple[str, str]]) -> list[Pod]:
+    lists = await gather(select_pods(client, namespace, labels=labels) for namespace, labels in selections)
     return [pod for pods in lists for pod in pods]
 
 
@@ -155,14 +180,14 @@ async def _guards(reader: Reader, namespaces: Collection[str]) -> dict[str, list
     }
 
 
-async def _stranded(reader: Reader, emptied: Iterable[Target]) -> dict[str, set[WorkloadId]]:
+async def _stranded(client: Client, reader: Reader, emptied: Iterable[Target]) -> dict[str, set[WorkloadId]]:
     """`vacate drain` may wait for replacements, and does not record whose pods it has evicted."""
     cordons = {item.node.name: item.since.timestamp() for item in emptied if item.is_drained_by("drain") and item.since}
     if not cordons:
         return {}
     short = [
         (pod.metadata.creation_timestamp.timestamp(), workload)
-        for pod in await reader.matching(PODS, fields="status.phase=Pending")
+        for pod in await select_pods(client, fields="status.phase=Pending")
         if pod.metadata.creation_timestamp and is_replaced(pod) and (workload := workload_of(pod))
     ]
     for event in await reader.matching(EVENTS, fields="reason=FailedCreate"):

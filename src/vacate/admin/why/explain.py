@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from vacate.admin.install import missing_definitions
 from vacate.admin.why.causes import NodeCauses
-from vacate.admin.why.evidence import Evidence, read_evidence
+from vacate.admin.why.evidence import Evidence, read_evidence, select_pods
 from vacate.admin.why.explanation import Cause, Explanation, NodeExplanation, State, merged
 from vacate.admin.why.objects import PODS, DetailedPod
 from vacate.admin.why.targets import Target, target_of
@@ -23,7 +23,7 @@ from vacate.roll.run_lock import run_status
 from vacate.tasks import gather, task_group
 from vacate.waits import Code
 
-_FEW_NODES = 4  # the API server may go through every pod to find those of one node
+_FEW_NODES = 100  # for more, one list of every pod is quicker
 _HIDDEN = {
     "poddisruptionbudgets": "a PDB that refuses an eviction",
     "events": "why a pod is not created, or does not start",
@@ -82,9 +82,9 @@ def explain_node(evidence: Evidence, target: Target, work: Sequence[Cause] = ())
 
 
 async def _pods_by_node(client: Client, names: Sequence[str]) -> defaultdict[str, list[DetailedPod]]:
-    selections = [f"spec.nodeName={name}" for name in names] if len(names) <= _FEW_NODES else [""]
+    each = (select_pods(client, fields=f"spec.nodeName={name}") for name in names)
     pods_on: defaultdict[str, list[DetailedPod]] = defaultdict(list)
-    for pods in await gather(client.list(PODS, fields=fields) for fields in selections):
+    for pods in await gather(each) if len(names) <= _FEW_NODES else [await client.list(PODS)]:
         for pod in pods:
             pods_on[pod.spec.node_name].append(pod)
     return pods_on
