@@ -46,6 +46,17 @@ async def test_a_roll_waits_while_its_canary_is_damaged_also_in_a_later_run(clus
     assert pool.ran == ["a", "b", "c"]
 
 
+async def test_a_canary_that_died_and_was_fenced_while_nobody_watched_halts(cluster):
+    pool = await Pool.of(cluster, "abc")
+    await pool.roll(pause_after=1)
+    await cluster.power_off("a")
+    await cluster.kubectl("taint", "node", "a", "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute")
+
+    with pytest.raises(RollError, match="canary a is no longer well"):
+        await pool.roll(max_unavailable="3", ready_timeout=0.5)
+    assert pool.ran == ["a"]
+
+
 async def test_one_damaged_node_counts_as_unavailable_and_two_halt(cluster):
     pool = await Pool.of(cluster, "abcde")
     await pool.roll(pause_after=2)

@@ -44,12 +44,12 @@ async def test_a_roll_leaves_a_held_node_unless_its_holder_names_it(cluster):
     flags, command = ("--name=patch", "--max-unavailable=2", "--ready-timeout=3s"), actions.command("patch")
 
     selected = await cluster.vacate("roll", "-l", "pool=x", *flags, "--", *command)
-    assert selected.status == 1 and "holds node held (memory test running)" in selected.err
+    assert selected.status == 4 and "holds node held (memory test running)" in selected.err
     assert actions.ran == ["patch a"]
 
     colleague = await cluster.user(("", "nodes pods pods/eviction", "get list watch patch create"))
     named = await cluster.vacate("roll", "held", *flags, "--", *command, kubeconfig=colleague)
-    assert named.status == 1 and "memory test running" in named.err
+    assert named.status == 4 and "memory test running" in named.err
     assert (await cluster.vacate("roll", "held", *flags, "--", *command)).status == 0
     assert (actions.ran, await cordoned(cluster)) == (["patch a", "patch held"], ["held"])
 

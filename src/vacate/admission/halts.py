@@ -1,7 +1,7 @@
 """A bad update stops: how far an update may go, by its canaries, their soak and its failures."""
 
 import heapq
-from collections.abc import Container, Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence, Set
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
@@ -55,6 +55,17 @@ class Stage(msgspec.Struct, frozen=True):
         return self.wait.message if self.wait and self.wait.code is Code.Halted else ""
 
 
+class Costs(NamedTuple):
+    """By node. A canary is one that can go now."""
+
+    of: Callable[[str], tuple[bool, float]]  # whether it has a pod to await, and its lost work
+    has_blocker: Callable[[str], bool]
+
+
+_NO_COSTS = Costs(lambda node: (False, 0), lambda node: False)
+_LOOK_AHEAD = 50
+
+
 def stage_of(
     nodes: Mapping[str, Standing],
     now: datetime,
@@ -64,6 +75,7 @@ def stage_of(
     chosen: Container[str] = (),
     damaged: Mapping[str, Wait] | None = None,
     control_plane_first: bool = False,
+    costs: Costs = _NO_COSTS,
 ) -> Stage:
     """`chosen` has the last answer's `first`. Those stay the canaries, because their requests may be on the way.
 
@@ -78,7 +90,7 @@ def stage_of(
         done = (name for name, node in group.items() if node.state == "Done" and node.selected and not node.is_no_proof)
         finished = heapq.nsmallest(canary, done, key=lambda name: nodes[name].finished_at or now)
         canaries.update(finished)
-        if due and not stage and (stage := _canary_stage(group, finished, due, now, canary, soak, chosen)):
+        if due and not stage and (stage := _canary_stage(group, finished, due, now, canary, soak, chosen, costs)):
             stage = replace(stage, first=stage.first | free)
         free |= due.intersection(group)
     if damage := _damage_wait(damaged or {}, canaries):
@@ -98,15 +110,20 @@ def _canary_stage(
     canary: int,
     soak: float,
     chosen: Container[str],
+    costs: Costs,
 ) -> Stage | None:
     """None once the group's canaries have finished and soaked."""
     started = [name for name, node in group.items() if node.state in ("Started", "Retrying", "Failed")]
     candidates = [name for name in group if name in due]
     if len(finished) < canary and (started or candidates):
         room = canary - len(finished) - len(started)
-        first = heapq.nsmallest(
-            room, candidates, key=lambda name: (group[name].is_blocked, name not in chosen, group[name].rank, name)
-        )
+
+        def rank(name: str) -> tuple[object, ...]:
+            awaits, lost = costs.of(name)
+            return group[name].is_blocked or awaits, name not in chosen, group[name].rank, lost, name
+
+        best = heapq.nsmallest(room + _LOOK_AHEAD, candidates, key=rank) if room > 0 else []
+        first = sorted(best, key=lambda name: (group[name].is_blocked, costs.has_blocker(name)))[:room]
         message = f"waiting for the canary on {name_some(started)}" if started else ""
         return Stage(Wait(Code.Canary, message), frozenset(first), frozenset(finished if soak else ()))
     last = group[finished[-1]].finished_at if finished else None

@@ -20,7 +20,7 @@ from vacate.health.back import Before, why_not_back
 from vacate.health.comparison import if_intended, is_expected, worsened
 from vacate.kube.informer import Informer
 from vacate.kube.objects import Node, Pod, find_condition, node_of
-from vacate.nodes.rules import why_being_removed
+from vacate.nodes.rules import is_fenced_off, why_being_removed
 from vacate.waits import Code, Wait
 
 WATCH_SECONDS = 2.0  # time alone makes a pod late, or a recovery lasting
@@ -218,7 +218,8 @@ class FinishedNodes:
         if not (node and before):
             self._worse.pop(name, None)
             return
-        if why_being_removed(node) or (node.cordoned and HELD_BY in node.annotations):
+        is_theirs = why_being_removed(node) or (node.cordoned and HELD_BY in node.annotations)
+        if is_theirs and not is_fenced_off(node):
             return  # someone else's work says nothing about the update, for better or for worse
         pods, expected = self._pods.by(node_of, name), before.expect_changes
         worse = {}

@@ -21,6 +21,15 @@ def why_being_removed(node: Node) -> str:
     return next((f"tainted {taint.key}" for taint in node.spec.taints if taint.key in REMOVAL_TAINTS), "")
 
 
+def is_fenced_off(node: Node) -> bool:
+    """Someone has declared it dead. Unlike a removal by choice, that does not excuse the update that it has had."""
+    return not node.ready and any(taint.key == OUT_OF_SERVICE.key for taint in node.spec.taints)
+
+
+def is_removed_by_choice(node: Node) -> bool:
+    return bool(why_being_removed(node)) and not is_fenced_off(node)
+
+
 def why_unhealthy(node: Node) -> str:
     """Why the node is unavailable whether or not it is cordoned."""
     if not node.ready:

@@ -8,7 +8,7 @@ from vacate.health.back import Before
 from vacate.health.watch import Damage, FinishedNodes
 from vacate.kube.informer import Informer
 from vacate.kube.objects import Node, Pod, node_of
-from vacate.nodes.rules import is_quorum_member, why_being_removed
+from vacate.nodes.rules import is_quorum_member, is_removed_by_choice
 from vacate.roll.fleet import Fleet
 from vacate.roll.state import before_of
 from vacate.waits import Code, Wait
@@ -36,7 +36,7 @@ class Canaries:
         """A halt outlives its Node. The update may also be what killed a canary that vanishes in its soak."""
         if not old or new:
             return
-        was_removed = why_being_removed(old) and old.name not in self.damage.nodes
+        was_removed = is_removed_by_choice(old) and old.name not in self.damage.nodes
         if old.name in self._damaged or (old.name in self._soaking and not was_removed):
             self._fleet.lose(old.name)
             self._on_change()

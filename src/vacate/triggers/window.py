@@ -1,14 +1,15 @@
 """Bounds how many of a rule's requests are queued at once, so that starting costs no more in a large fleet."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from itertools import islice
 
 from vacate.api.maintenance import Maintenance
 from vacate.api.pool import MaintenancePool
 from vacate.kube.objects import Node
 from vacate.nodes.rules import is_quorum_member, why_unavailable
 from vacate.triggers.requests import has_begun, is_paused
+from vacate.waits import Code
 
 SIZE = 32
 
@@ -21,15 +22,22 @@ def group_of(node: Node, pools: Iterable[MaintenancePool]) -> Hashable:
 
 
 def fills_window(item: Maintenance) -> bool:
-    """Whether it waits for its turn. One that is invalid, or that a person has paused, may wait for ever."""
-    return not (has_begun(item) or item.terminating or item.status.invalid or is_paused(item))
+    """Whether it waits for its turn. One that is invalid, or waits for people or their pods, may wait for ever."""
+    admitted = item.status.condition("Admitted")
+    waits_for_pods = admitted and admitted.reason in (Code.Postponed, Code.Notice)
+    return not (has_begun(item) or item.terminating or item.status.invalid or is_paused(item) or waits_for_pods)
 
 
 class Window:
-    """A request leaves it on admission, so it never limits a pool's pace. `enqueue` gets the nodes that now fit."""
+    """A request leaves it on admission, so it never limits a pool's pace. `enqueue` gets the nodes that now fit.
 
-    def __init__(self, enqueue: Callable[..., None]) -> None:
-        self._enqueue = enqueue
+    Those of the least `cost` enter first, so that admission has the best node among those it chooses from.
+    """
+
+    def __init__(
+        self, enqueue: Callable[..., None], cost: Callable[[str], tuple[bool, float]] = lambda node: (False, 0)
+    ) -> None:
+        self._enqueue, self._cost = enqueue, cost
         self._groups: dict[str, Hashable] = {}
         self._inside: dict[Hashable, set[str]] = defaultdict(set)
         self._waiting: dict[Hashable, dict[str, None]] = defaultdict(dict)
@@ -52,6 +60,6 @@ class Window:
         inside, waiting = self._inside[group], self._waiting[group]
         inside.discard(node)
         waiting.pop(node, None)
-        self._enqueue(*islice(waiting, max(0, SIZE - len(inside))))
+        self._enqueue(*heapq.nsmallest(SIZE - len(inside), waiting, key=self._cost))
         if not (inside or waiting):
             del self._inside[group], self._waiting[group]
