@@ -9,7 +9,8 @@ imagePullSecrets: []
 replicas: 2
 leaseDuration: 15s
 
-# The controller's configuration file: see docs/reference/actions.md.
+# The controller's configuration file: see docs/reference/actions.md. A change replaces the pods.
+# The controller may create Jobs only if one of its actions is a Job.
 config: {}
 
 # A DaemonSet that labels a node vacate.dev/reboot-required=true for as long as a file exists on it.
@@ -33,18 +34,18 @@ alerts:
   # A Secret whose key `token` is the bearer token that Alertmanager sends. Without it, no alert is accepted.
   tokenSecret: ""
   # A Secret of kubeconfigs, each under the name by which alerts call its cluster. The key `config` is for
-  # alerts that name none.
+  # alerts that name none. It needs tokenSecret.
   clustersSecret: ""
 
 tls:
-  # A Secret of type kubernetes.io/tls. With it, every endpoint is HTTPS.
+  # A Secret of type kubernetes.io/tls. With it, every endpoint is HTTPS. Restart the pods after renewing it.
   secret: ""
 
 rbac:
   # Write node conditions. A condition rule needs it; without it, the lifecycle conditions are not published.
   conditions: true
   # What an SR-IOV rule needs.
-  sriov: true
+  sriov: false
   # Further rules for the ClusterRole, for example for a command that calls the API.
   extraRules: []
 
@@ -56,9 +57,25 @@ policy:
   # Users who may write Maintenances in the name of a rule or of another user, such as a backup tool.
   trustedUsers: []
 
+# For alerts and metrics.
 service:
   port: 8080
   annotations: {}
+
+monitoring:
+  # These two need the Prometheus Operator. Give them the labels by which your Prometheus selects them.
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+    tlsConfig: {}  # with tls.secret; by default it trusts that certificate, for the name SERVICE.NAMESPACE.svc
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap with the Grafana dashboard, labelled for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
 
 # The leader needs about 60 MB, plus 6 KB for each node and 2 KB for each pod: 140 MB for 3,000 nodes and 30,000 pods,
 # and 390 MB at Kubernetes' limit of 5,000 and 150,000. Request that much. Large annotations add their own size.
@@ -74,9 +91,10 @@ tolerations:
 nodeSelector: {}
 affinity: {}  # replaces the default, which spreads the replicas over nodes
 priorityClassName: system-cluster-critical
-criticalPodsQuota: true  # the ResourceQuota that GKE demands for a system priority class
+criticalPodsQuota: true  # a ResourceQuota that limits nothing; GKE demands one for a system priority class
 podAnnotations: {}
 podLabels: {}
+# Set it to null where the platform assigns users, as OpenShift does.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532

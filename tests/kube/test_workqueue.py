@@ -91,3 +91,31 @@ async def test_the_earliest_time_asked_for_counts(delays):
 
 def test_the_back_off_doubles_up_to_a_limit():
     assert [backoff_seconds(failures) for failures in (1, 2, 3, 9, 10**6)] == [0.1, 0.2, 0.4, 15, 15]
+
+
+async def test_queues_of_one_name_add_up_in_the_metrics():
+    release, failed = asyncio.Event(), set()
+
+    async def reconcile(key):
+        await release.wait()
+        if key == "a" and not failed:
+            failed.add(key)
+            raise ApiError("stale", code=409, reason="Conflict")
+
+    def measured(*names):
+        return [REGISTRY.get_sample_value(f"vacate_workqueue_{name}", {"queue": "measured"}) for name in names]
+
+    queues = [WorkQueue("measured", reconcile, workers=1) for _ in range(2)]
+    for queue in queues:
+        for key in "abc":
+            queue.enqueue(key)
+    async with running(queues[0]), running(queues[1]):
+        await until_true(lambda: measured("depth", "wait_seconds_count") == [4, 2])
+        release.set()
+        await until_true(lambda: measured("work_seconds_count") == [7])
+        assert measured("depth", "retries_total") == [0, 1]
+        for key in "de":
+            release.clear()
+            queues[0].enqueue(key)
+        assert measured("depth") == [2]
+    assert measured("depth") == [0]

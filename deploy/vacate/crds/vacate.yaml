@@ -1106,5 +1106,7 @@ spec:
                   done: {type: integer, format: int64, description: Selected nodes that have finished it.}
                   total: {type: integer, format: int64, description: Selected nodes.}
                   failed: {type: integer, format: int64, description: Nodes that have failed.}
+                  expectedEnd: {type: string, format: date-time, description: 'At the pace so far. Absent until a node is
+                      done, and while halted or paused.'}
               observedGeneration: {type: integer, format: int64, description: The generation of the spec that this is about.}
             default: {observedGeneration: -1}

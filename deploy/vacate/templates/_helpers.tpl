@@ -62,3 +62,13 @@ job:
 {{- end }}
 {{- toYaml $config }}
 {{- end }}
+
+{{- /* Takes a list: the context, a suffix for the name, and further labels. */}}
+{{- define "vacate.labelledMetadata" -}}
+{{- $metadata := include "vacate.metadata" (first .) | fromYaml }}
+{{- $_ := set $metadata "name" (print $metadata.name (index . 1)) }}
+{{- range $key, $value := last . }}
+{{- $_ := set $metadata.labels $key (toString $value) }}
+{{- end }}
+{{- toYaml $metadata }}
+{{- end }}

@@ -54,6 +54,9 @@ class RolloutStatus(Part, frozen=True, kw_only=True, omit_defaults=False):
     done: Annotated[int, Doc(description="Selected nodes that have finished it.")] = 0
     total: Annotated[int, Doc(description="Selected nodes.")] = 0
     failed: Annotated[int, Doc(description="Nodes that have failed.")] = 0
+    expected_end: Annotated[
+        datetime | None, Doc(description="At the pace so far. Absent until a node is done, and while halted or paused.")
+    ] = None
 
 
 class RuleStatus(Part, frozen=True, kw_only=True):

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import random
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
-from prometheus_client import Counter
+from prometheus_client import Counter, Gauge, Histogram
 
 from vacate.backoff import backoff_seconds
 from vacate.errors import VacateError
@@ -18,6 +18,12 @@ K = TypeVar("K", bound=Hashable)
 
 log = logging.getLogger("vacate.reconcile")
 ERRORS = Counter("vacate_reconcile_errors", "Reconciliations that failed, by work queue.", ["queue"])
+_BUCKETS = (0.001, 0.01, 0.1, 1, 10, 100)
+_DEPTH = Gauge("vacate_workqueue_depth", "Keys that are due, and wait for a worker.", ["queue"])
+_RETRIES = Counter("vacate_workqueue_retries", "Keys that backed off after an error or a conflict.", ["queue"])
+_WAIT = Histogram("vacate_workqueue_wait_seconds", "From being due to being reconciled.", ["queue"], buckets=_BUCKETS)
+_WORK = Histogram("vacate_workqueue_work_seconds", "How long reconciling a key took.", ["queue"], buckets=_BUCKETS)
+_by_name: defaultdict[str, set["WorkQueue[Any]"]] = defaultdict(set)  # those that run; each rule has its own
 
 
 class TerminalError(VacateError):
@@ -41,9 +47,11 @@ class WorkQueue(Generic[K]):
         on_result: Callable[[K, Exception | None], None] = lambda key, error: None,
     ) -> None:
         self._name, self._reconcile, self._workers, self._on_result = name, reconcile, workers, on_result
-        self._errors = ERRORS.labels(name)
+        self._errors, self._retries = ERRORS.labels(name), _RETRIES.labels(name)
+        self._wait_seconds, self._work_seconds = _WAIT.labels(name), _WORK.labels(name)
         self._ready: deque[K] = deque()
-        self._queued: set[K] = set()  # ready, or to be made so when their running reconcile ends
+        # Since when each key is due: it is ready, or is made so when its running reconcile ends.
+        self._queued: dict[K, float] = {}
         self._running: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
@@ -61,29 +69,34 @@ class WorkQueue(Generic[K]):
         if after > 0:
             self._timers[key] = loop.call_later(after, self.enqueue, key)
             return
-        self._queued.add(key)
+        self._queued[key] = loop.time()
         if key not in self._running:
             self._ready.append(key)
             self._wakeup.set()
 
     async def run(self) -> NoReturn:
         """Until cancelled. Keys may be enqueued before it starts."""
+        clock, namesakes = asyncio.get_running_loop().time, _by_name[self._name]
+        namesakes.add(self)
+        _DEPTH.labels(self._name).set_function(lambda: sum(len(queue._queued) for queue in namesakes))
         try:
             async with task_group() as group:
                 while True:
                     while self._ready and len(self._running) < self._workers:
                         key = self._ready.popleft()
-                        self._queued.remove(key)
+                        self._wait_seconds.observe(clock() - self._queued.pop(key))
                         self._running.add(key)
                         group.create_task(self._process(key), name=f"{self._name} {key}")
                     await self._wakeup.wait()
         finally:
+            namesakes.remove(self)
             for timer in self._timers.values():
                 timer.cancel()
 
     async def _process(self, key: K) -> None:
         try:
-            again = await self._reconcile(key)
+            with self._work_seconds.time():
+                again = await self._reconcile(key)
         except Exception as error:
             again = self._failed(key, error)
         else:
@@ -106,4 +119,5 @@ class WorkQueue(Generic[K]):
         if isinstance(error, TerminalError):
             del self._failures[key]
             return None
+        self._retries.inc()
         return backoff_seconds(failures) * random.uniform(0.8, 1)

@@ -16,6 +16,7 @@ from vacate.maintenance.cache import Cache
 from vacate.maintenance.lifecycle.events import record_transitions
 from vacate.maintenance.lifecycle.garbage import GarbageCollector
 from vacate.maintenance.lifecycle.reconciler import QUEUE, Reconciler
+from vacate.maintenance.wait_metrics import measure_waits
 from vacate.tasks import gather, task_group
 
 Key = tuple[str, str]  # a Maintenance's name and UID
@@ -35,6 +36,7 @@ class Manager:
         garbage = GarbageCollector(cache, admission)
         with ExitStack() as stack:
             await admission.start(stack)
+            stack.enter_context(measure_waits(cache))
             stack.enter_context(cache.maintenances.listen(partial(record_transitions, cache.recorder)))
             stack.enter_context(cache.maintenances.listen(self._maintenance_changed))
             stack.enter_context(cache.nodes.listen(self._node_changed))

@@ -16,11 +16,15 @@ LOST_DEVICE_SECONDS = Counter("vacate_lost_device_seconds", "That time, multipli
 FAILED_JOBS = Counter("vacate_failed_jobs", "Jobs that an eviction failed for good.")
 PHASES = Gauge("vacate_maintenances", "Maintenances, by phase.", ["phase"])
 OLDEST_QUEUED = Gauge("vacate_oldest_queued_seconds", "The age of the oldest Maintenance in the queue.")
+WAITS = Gauge("vacate_waits", "Unfinished Maintenances, by what they wait for and by their rule.", ["code", "rule"])
+POSTPONED = Gauge("vacate_postponed_nodes", "Nodes whose Maintenance is queued because a pod postpones it.")
+EMERGENCY_STOP = Gauge("vacate_emergency_stop", "1 while `vacate pause --all --now` is in force.")
 POOLS = {
     "limit": Gauge("vacate_pool_limit", "maxUnavailable as a number.", ["pool"]),
     "held": Gauge("vacate_pool_held", "Nodes admitted and not yet given back.", ["pool"]),
     "unavailable": Gauge("vacate_pool_unavailable", "Held, NotReady and cordoned nodes together.", ["pool"]),
     "queued": Gauge("vacate_pool_queued", "Maintenances waiting for a place.", ["pool"]),
+    "paused": Gauge("vacate_pool_paused", "1 while the pool is paused.", ["pool"]),
     "valid": Gauge("vacate_pool_valid", "0 if the pool cannot be used, and so admits nothing.", ["pool"]),
 }
 

@@ -15,9 +15,18 @@ from vacate.kube.informer import Informer
 from vacate.maintenance.cache import Cache
 from vacate.text import name_some, printable
 from vacate.triggers.requests import rule_of
+from vacate.waits import Code
 
 INVALID = "Invalid"
 READY = Gauge("vacate_rule_ready", "0 while a rule reports a problem, such as TooManyNodes.", ["rule", "reason"])
+_VERSION = Gauge("vacate_rollout_info", "1, with the version that a rule rolls out.", ["rule", "version"])
+_TOTAL = Gauge("vacate_rollout_nodes", "The nodes that a rollout selects.", ["rule"])
+_DONE = Gauge("vacate_rollout_done_nodes", "Those that have finished its version.", ["rule"])
+_FAILED = Gauge("vacate_rollout_failed_nodes", "Those on which it has failed.", ["rule"])
+_HELD_BACK = Gauge("vacate_rollout_waiting_nodes", "Those that it does not request yet, and why.", ["rule", "code"])
+_END = Gauge("vacate_rollout_expected_end_timestamp_seconds", "When it is expected to end, if known.", ["rule"])
+
+Series = dict[tuple[Gauge, tuple[str, ...]], float]  # by the metric, and the labels that follow the rule's name
 
 
 class RuleError(VacateError):
@@ -54,9 +63,10 @@ class RuleReport:
         self._invalid: dict[str, tuple[str, str]] = {}  # the reason and message of each that needs a person
         self.would_request: set[str] = set()
         self.rollout: RolloutStatus | None = None
+        self.held_back: dict[Code, int] = {}  # how many nodes its rollout does not request yet, by the reason
         self.waiting = ""  # the Ready message while nothing is wrong
         self.shared = False  # every replica writes `refused` and `wouldRequest` straight into the status
-        self._exported = ""  # the reason in its metric
+        self._exported: Series = {}
         for item in cache.maintenances.by(rule_of, rule.name):
             self.maintenance_changed(None, item)
 
@@ -84,6 +94,8 @@ class RuleReport:
         """What its controller said no longer holds."""
         self._problems = {key: text for key, text in self._problems.items() if key == (self._error_reason, "")}
         self.would_request.clear()
+        self.held_back = {}
+        self.rollout = self.rollout and msgspec.structs.replace(self.rollout, expected_end=None)
         self.failed(error)
         self.changed()
 
@@ -134,12 +146,22 @@ class RuleReport:
         )
 
     def export(self, reason: str) -> None:
-        """A rule has one series. With no reason, it has none."""
-        if self._exported not in ("", reason):
-            READY.remove(self.rule.name, self._exported)
-        if reason:
-            READY.labels(self.rule.name, reason).set(reason == "Running")
-        self._exported = reason
+        """With no reason, the rule has no series."""
+        wanted = {(READY, (reason,)): float(reason == "Running"), **self._rollout_series()} if reason else {}
+        for gauge, labels in self._exported.keys() - wanted.keys():
+            gauge.remove(self.rule.name, *labels)
+        for (gauge, labels), value in wanted.items():
+            gauge.labels(self.rule.name, *labels).set(value)
+        self._exported = wanted
+
+    def _rollout_series(self) -> Series:
+        if not (rollout := self.rollout) or self.rule.spec.dry_run:
+            return {}
+        series: Series = {(_TOTAL, ()): rollout.total, (_DONE, ()): rollout.done, (_FAILED, ()): rollout.failed}
+        series[_VERSION, (rollout.version,)] = 1
+        if rollout.expected_end:
+            series[_END, ()] = rollout.expected_end.timestamp()
+        return series | {(_HELD_BACK, (code,)): nodes for code, nodes in self.held_back.items() if nodes}
 
     async def write(self, rules: Informer[MaintenanceRule]) -> None:
         """Patch only the fields that differ, because other replicas write the others."""

@@ -1,15 +1,20 @@
 """Keeps a rollout's stage up to date, records each node's result, and requests the nodes that may start."""
 
+import math
+import time
 from collections.abc import Collection
 from datetime import datetime
 
 import msgspec
 
 from vacate.admission.halts import Stage, Standing, stage_of
+from vacate.admission.index import PoolIndex
+from vacate.admission.pools import read_pool
 from vacate.api.keys import PROGRESS_PREFIX
-from vacate.api.maintenance import Step, was_not_ready
+from vacate.api.maintenance import Maintenance, Step, was_not_ready
+from vacate.api.pool import MaintenancePool, emergency_stop
 from vacate.api.triggers import RolloutTrigger
-from vacate.clock import unix_time, utcnow
+from vacate.clock import monotonic, unix_time, utcnow
 from vacate.durations import parse_duration
 from vacate.health.back import Before
 from vacate.health.watch import WATCH_SECONDS, Damage, FinishedNodes
@@ -17,8 +22,21 @@ from vacate.kube.objects import Node, NodeMeta, node_of
 from vacate.triggers.context import Controller
 from vacate.triggers.memory import digest
 from vacate.triggers.requests import has_started_steps
-from vacate.triggers.rollout.decide import decide, read_result, result, rule_problem, shows_version, standing, status_of
+from vacate.triggers.rollout.decide import (
+    NodeResult,
+    decide,
+    read_result,
+    result,
+    rule_problem,
+    shows_version,
+    standing,
+    status_of,
+)
+from vacate.triggers.rollout.forecast import expected_end
 from vacate.waits import Code
+
+_FORECAST_SECONDS = 60  # the end moves by itself while a node waits
+_FORECAST_SHARE = 0.01  # of one core: a forecast goes through every node that is left
 
 
 class RolloutController(Controller[RolloutTrigger]):
@@ -47,6 +65,21 @@ class RolloutController(Controller[RolloutTrigger]):
         )
         context.enter(self._watch.following())
         context.report.rollout = status_of(spec.version, ())
+        self._started: dict[str, datetime] = {}  # when each node was admitted for this version
+        self._pools: PoolIndex | None = None  # built when a forecast needs it
+        self._end: datetime | None = None
+        self._forecast_due = self._forecast_allowed = 0.0
+        context.listen(cache.nodes, self._node_changed)
+        context.listen(cache.pools, self._pool_changed)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if self._pools:
+            self._pools.node_changed(old, new)
+
+    def _pool_changed(self, old: MaintenancePool | None, new: MaintenancePool | None) -> None:
+        if (old and (old.spec, old.annotations)) != (new and (new.spec, new.annotations)):
+            self._pools, self._forecast_due = None, 0
+            self.context.enqueue()
 
     def _note_gone(self, own: Standing, unix_seconds: float) -> None:
         is_wanted = self._soak and own.state == "Done" and own.selected and len(self._soaked) < self.spec.canary
@@ -88,6 +121,7 @@ class RolloutController(Controller[RolloutTrigger]):
                 )
                 workloads = progress.workloads if progress.version == version else None
                 workloads = item.status.workloads if item and item.spec.version == version else workloads
+            self._note_start(name, progress, item)
             if before and not node:
                 self._note_gone(before, unix_time())
             own = self._nodes.get(name)
@@ -96,6 +130,34 @@ class RolloutController(Controller[RolloutTrigger]):
         if changed:
             self._watched_since = self._began()
             self._advance(self._look())
+
+    def _note_start(self, name: str, progress: NodeResult, item: Maintenance | None) -> None:
+        own, before = self._nodes.get(name), self._started.pop(name, None)
+        start = item.status.started_at if item and own and own.state == "Started" else None
+        if own and own.state == "Done":
+            start = progress.started_at
+        if start:
+            self._started[name] = start
+        if start != before:
+            self._forecast_due = 0
+
+    def _forecast(self) -> float | None:
+        """Bring the expected end up to date if that is due. Return the seconds until it next is."""
+        cache, report, began = self.cache, self.context.report, monotonic()
+        if began < (due := max(self._forecast_due, self._forecast_allowed)):
+            return due - began if due < math.inf else None
+        now, end, cpu = utcnow(), None, time.thread_time()
+        is_running = bool(self._watched_since and self._started) and not self.context.dry_run
+        if is_running and not emergency_stop(cache.pools.values()):
+            self._pools = self._pools or PoolIndex(map(read_pool, cache.pools.values()), {}, cache.nodes.values())
+            end = expected_end(self._nodes, self._started, self._stage, self._soak, self._pools, now)
+        if not (end and self._end and abs(end - self._end) < (end - now) / 100):  # not worth a write
+            self._end = end and end.replace(microsecond=0)
+            report.rollout = status_of(self.spec.version, self._nodes.values(), self._end)
+            report.changed()
+        self._forecast_due = began + _FORECAST_SECONDS if is_running else math.inf
+        self._forecast_allowed = began + (time.thread_time() - cpu) / _FORECAST_SHARE
+        return _FORECAST_SECONDS if is_running else None
 
     def _began(self) -> datetime | None:
         """A node that joins after the rollout has ended is not held up by what has become of the others since."""
@@ -123,7 +185,11 @@ class RolloutController(Controller[RolloutTrigger]):
         self.cache.report_damage(context.rule.name, new.wait if is_damaged else None, damage)
         report.problem("Halted", str(new.wait) if new.halted else "")
         report.problem("WorkloadFails", str(damage.workloads[failing]) if failing else "")
-        report.rollout = status_of(spec.version, self._nodes.values())
+        is_over = all(own.state in ("Done", "Released") or not own.selected for own in self._nodes.values())
+        self._end, self._forecast_due = None if new.halted or is_over else self._end, 0
+        report.rollout = status_of(spec.version, self._nodes.values(), self._end)
+        held = (name for name, own in self._nodes.items() if own.selected and own.state == "Todo")
+        report.held_back = {new.wait.code: sum(name not in new.first for name in held)} if new.wait else {}
         report.waiting = new.wait.message if new.wait and not new.halted else ""
         report.changed()
         context.enqueue(
@@ -140,6 +206,8 @@ class RolloutController(Controller[RolloutTrigger]):
         pauses = [WATCH_SECONDS] if self._watched_since and self.spec.canary else []
         if (wait := self._stage.wait) and wait.until:
             pauses.append((wait.until - utcnow()).total_seconds())
+        if pause := self._forecast():
+            pauses.append(pause)
         return min(pauses, default=None)
 
     async def reconcile(self, name: str) -> None:

@@ -40,6 +40,7 @@ class NodeResult(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True
     baseline: Baseline | None = None
     daemon_sets: tuple[str, ...] = ()
     workloads: WorkloadsBefore | None = None
+    started_at: Annotated[datetime, msgspec.Meta(tz=True)] | None = None  # for the expected end
 
 
 def rule_problem(trigger: RolloutTrigger, template: Work) -> str:
@@ -76,7 +77,7 @@ def result(
         return None
     if item.is_done:
         recorded = known.version == item.spec.version and known.finished_at
-        before = {key: getattr(item.status, key) for key in ("baseline", "daemon_sets", "workloads")}
+        before = {key: getattr(item.status, key) for key in ("baseline", "daemon_sets", "workloads", "started_at")}
         return None if recorded else NodeResult(item.spec.version, finished_at=now, selector=selector, **before)
     failure = NodeResult(item.spec.version, failed=True)
     return failure if has_failed(item) and known != failure else None
@@ -137,12 +138,13 @@ def standing(
     return replace(base, state="Done", finished_at=progress.finished_at, is_no_proof=was_not_ready(progress.baseline))
 
 
-def status_of(version: str, nodes: Collection[Standing]) -> RolloutStatus:
+def status_of(version: str, nodes: Collection[Standing], expected_end: datetime | None = None) -> RolloutStatus:
     return RolloutStatus(
         version=version,
         done=sum(node.state == "Done" and node.selected for node in nodes),
         total=sum(node.selected for node in nodes),
         failed=sum(node.state in ("Failed", "Superseded", "Released") for node in nodes),
+        expected_end=expected_end,
     )
 
 
