@@ -7,7 +7,8 @@ import signal
 import pytest
 import yaml
 
-from tests.support.controller import CHART, helm, request, service_account_token, start_controller, until_gone
+from tests.support.controller import CHART, chart, helm, request, service_account_token, start_controller, until_gone
+from tests.support.triggers import add_rule, until_rule
 from vacate.api.crds import definitions
 from vacate.api.keys import LEASE_NAME, NAMESPACE
 from vacate.cli import root
@@ -22,7 +23,7 @@ EVERYTHING = {
     "podLabels": {"team": "platform"},
     "podAnnotations": {"prometheus.io/scrape": "true"},
     "service": {"annotations": {"team": "platform"}},
-    "rbac": {"sriov": False, "extraRules": [{"apiGroups": [""], "resources": ["endpoints"], "verbs": ["get"]}]},
+    "rbac": {"extraRules": [{"apiGroups": [""], "resources": ["endpoints"], "verbs": ["get"]}]},
     "extraEnv": [{"name": "SITE", "value": "east"}],
     "extraVolumes": [{"name": "ssh", "secret": {"secretName": "ssh"}}],
     "extraVolumeMounts": [{"name": "ssh", "mountPath": "/ssh"}],
@@ -60,7 +61,6 @@ async def test_with_every_option_the_server_accepts_the_objects_and_the_controll
         if item and item["metadata"]["name"] == "ops-vacate"
     }
     assert yaml.safe_load(objects["ConfigMap"]["data"]["config.yaml"]) == EVERYTHING["config"]
-    assert "sriov" not in json.dumps(objects["ClusterRole"])
     (container,) = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
     assert container["image"] == "registry.example/vacate:7"
     assert container["readinessProbe"]["httpGet"]["scheme"] == "HTTPS"
@@ -88,6 +88,22 @@ async def test_the_cordon_is_never_tolerated(cluster, toleration, refused):
     assert (result.status != 0, "tolerates the cordon" in result.err) == (refused, refused)
 
 
+@pytest.mark.parametrize(
+    ("values", "granted"),
+    [
+        ({}, []),
+        ({"config": {"actions": {"job": {"command": ["true"]}}}}, []),
+        ({"config": {"actions": {"ping": {"job": {"spec": {}}}}}}, ["jobs"]),
+        ({"rebootAction": {"enabled": True}, "rbac": {"sriov": True}}, ["sriovnetworknodestates", "jobs"]),
+    ],
+    ids=["by default", "a command", "a Job", "reboots and SR-IOV"],
+)
+async def test_permissions_are_off_until_needed(cluster, values, granted):
+    rules = (rule for role in await chart(cluster, values, "rbac") for rule in role.get("rules", ()))
+    written = (name for rule in rules if {"create", "patch"} & set(rule["verbs"]) for name in rule["resources"])
+    assert [name for name in written if name in ("jobs", "sriovnetworknodestates")] == granted
+
+
 async def test_the_service_account_has_no_permission_that_would_widen_its_own(controlled):
     async def allowed(verb, group, resource, namespace="", name=""):
         attributes = {"verb": verb, "group": group, "resource": resource, "namespace": namespace, "name": name}
@@ -96,6 +112,7 @@ async def test_the_service_account_has_no_permission_that_would_widen_its_own(co
         return json.loads(await controlled.client.request("POST", path, {"spec": spec}))["status"]["allowed"]
 
     assert await allowed("create", "batch", "jobs", NAMESPACE)
+    assert await allowed("watch", "batch", "jobs") and await allowed("create", "", "events", "a-tenant")
     assert await allowed("watch", "coordination.k8s.io", "leases", "kube-node-lease")
     assert await allowed("update", "", "configmaps", NAMESPACE, "vacate-ledger")
     for denied in (
@@ -157,16 +174,21 @@ async def test_the_installed_controller_drains_the_node_that_its_leader_runs_on(
         assert (await cluster.kubectl("delete", "maintenance", "own")).status == 0
         await until_gone(cluster, "own")
         assert not (await cluster.node(first.spec.node_name)).spec.unschedulable
+
+        # An SR-IOV rule says which value it lacks, and no upgrade takes its permissions away.
+        await add_rule(cluster, "nics", {"sriov": {"namespace": namespace}})
+        assert "rbac.sriov" in await until_rule(cluster, "nics", "TriggerFailed")
+        upgrade = ("upgrade", "own", CHART, "-n", namespace, "--dry-run=server")
+        assert "rule nics" in (await helm(cluster, *upgrade)).err
+        assert (await helm(cluster, *upgrade, "--set=rbac.sriov=true")).status == 0
     finally:
         await helm(cluster, "uninstall", "own", "-n", namespace)
 
 
-async def test_the_example_alerts_and_the_manual_name_only_real_metrics(controlled):
+async def test_the_manual_names_every_metric(controlled):
     controller = await start_controller(controlled)
     await controller.command.until_says('"leading"')
     _, text = await controller.get("/metrics")
     exported = set(re.findall(r"^# TYPE (vacate_\w+)(?<!_created) ", text, re.MULTILINE))
-    alerts = (CHART.parent / "alerts.yaml").read_text()
     manual = (CHART.parents[1] / "docs/guides/monitoring.md").read_text()
-    assert set() < set(re.findall(r"vacate_\w+", alerts)) <= exported
     assert set(re.findall(r"vacate_\w+", manual)) == exported

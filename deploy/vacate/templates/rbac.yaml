@@ -1,3 +1,14 @@
+{{- if and (not .Values.rbac.sriov) (.Capabilities.APIVersions.Has "vacate.dev/v1alpha1/MaintenanceRule") }}
+{{- range (lookup "vacate.dev/v1alpha1" "MaintenanceRule" "" "").items }}
+{{- if hasKey .spec.trigger "sriov" }}
+{{- fail (printf "rbac.sriov: rule %s drains nodes for the SR-IOV operator, and would stop without its permissions. Set rbac.sriov=true" .metadata.name) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $runsJobs := false }}
+{{- range (include "vacate.config" . | fromYaml).actions }}
+{{- if and (kindIs "map" .) (hasKey . "job") }}{{ $runsJobs = true }}{{ end }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -13,7 +24,7 @@ rules:
   - apiGroups: [vacate.dev]
     resources: [maintenances/status, maintenancepools/status, maintenancerules/status]
     verbs: [patch]
-  # An autoscaler promises a node by an Event on the pod.
+  # Events tell a pod's owner of its eviction, and an autoscaler promises a node by one.
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
   # Cordon and drain. Surge patches a pod; a DaemonSet's pod is restarted by deleting it.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
@@ -27,8 +38,9 @@ rules:
   - {apiGroups: [""], resources: [replicationcontrollers, persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
   - {apiGroups: [apps], resources: [daemonsets, controllerrevisions], verbs: [get, list, watch]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch]}
+  # A Job that an eviction would fail for good postpones the work.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
   # A webhook's last pod may be what must admit its own replacement.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -68,7 +80,11 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vacate], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [vacate-ledger], verbs: [get, update]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [delete]}
+  {{- if $runsJobs }}
+  # Only if an action is a Job, because a Job can mount any Secret of the namespace.
+  - {apiGroups: [batch], resources: [jobs], verbs: [create]}
+  {{- end }}
   # The history, and what rules remember of machines.
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [create, patch, delete]}
 ---

@@ -7,7 +7,7 @@ from functools import partial
 from vacate.api.keys import CAUSE, OPERATION
 from vacate.api.maintenance import Maintenance
 from vacate.api.rule import RULES, MaintenanceRule, rule_problem
-from vacate.errors import NotFoundError
+from vacate.errors import MissingPermissionError, NotFoundError, VacateError
 from vacate.kube.informer import Informer
 from vacate.kube.workqueue import WorkQueue
 from vacate.maintenance.cache import Cache
@@ -117,7 +117,8 @@ class _Runner:
             report.shared = controller.shares_status
             await context.run(controller)
         except Exception as error:
-            report.stopped(error)
+            is_withheld = isinstance(error, MissingPermissionError) and report.rule.spec.trigger.sriov
+            report.stopped(VacateError(f"set the chart's rbac.sriov to true: {error}") if is_withheld else error)
             if isinstance(error, RuleError):
                 await context.set_finalizer(False)  # it cannot start, so it can finish nothing
                 if error.reason == INVALID:
