@@ -106,6 +106,9 @@ class _Reader:
         while isinstance(wanted, types.Metadata | types.UnionType):
             wanted = wanted.type if isinstance(wanted, types.Metadata) else wanted.types[0]
         if isinstance(node, yaml.MappingNode):
+            is_placeholder = node.flow_style and len(node.value) == 1 and _is_null(node.value[0][1])
+            if is_placeholder and isinstance(wanted, types.StrType) and path.endswith("]"):
+                raise self._error(node, path, "YAML reads braces as a mapping. Put this word in quotes")
             return self._mapping(node, wanted, path)
         if isinstance(node, yaml.SequenceNode):
             inner = getattr(wanted, "item_type", wanted)

@@ -160,6 +160,7 @@ BAD_FILES = {
     "max-unavailble: 2": "line 2: Object contains unknown field `max-unavailble`",
     "until: 25:00": "line 2: until: '25:00' is not a time",
     "max-unavailable: none": "line 2: max-unavailable: --max-unavailable must be a number",
+    "after: [ssh, {node}]": "line 2: after[1]: YAML reads braces as a mapping. Put this word in quotes",
     "soak: [1h, 2h]": "line 2: soak: give one value",
     'before: sh -c "x': "line 2: before: cannot split",
     "fail-on: [outage, trouble]": "line 2: fail-on: --fail-on takes outage and lost-work, not 'trouble'",
