@@ -77,8 +77,9 @@ monitoring:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
-# The leader needs about 60 MB, plus 6 KB for each node and 2 KB for each pod: 140 MB for 3,000 nodes and 30,000 pods,
-# and 390 MB at Kubernetes' limit of 5,000 and 150,000. Request that much. Large annotations add their own size.
+# The leader needs about 65 MB, plus 5 KB for each node and 1.4 KB for each pod: 125 MB for 3,000 nodes and 30,000 pods,
+# and 300 MB at Kubernetes' limit of 5,000 and 150,000. Request that much. That is with 30 pods to a workload; add 3 KB
+# for each further workload. The size of pods' annotations does not matter.
 resources:
   requests: {cpu: 50m, memory: 128Mi}
   limits: {memory: 512Mi}

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from vacate.kube.kinds import PODS
+from vacate.kube.kinds import NODES, PODS
 from vacate.kube.objects import CORDON_TAINT, Node, Pod, Taint, TemplateSpec
 from vacate.kube.sharing import NOT_KEPT
 
@@ -200,3 +200,10 @@ def test_a_nominated_pod_is_not_always_preempting(failure, node):
     conditions = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": failure}]
     pod = pod_with(nominatedNodeName="b", conditions=conditions if failure else [])
     assert (pod.preempting_on, bool(pod.nominated), pod.unschedulable) == (node, bool(node), "")
+
+
+def test_nodes_share_the_text_of_their_labels_and_keep_their_own():
+    labels = [{"type": "general-8xlarge", "host": name, "role": ""} for name in ("a", "b", "")]
+    nodes = [NODES.decode(msgspec.json.encode({"metadata": {"labels": each}})) for each in labels]
+    assert [node.labels for node in nodes] == labels
+    assert nodes[0].labels["type"] is nodes[1].labels["type"]

@@ -103,7 +103,8 @@ class Condition(Value, frozen=True):
     last_transition_time: datetime | None = None
 
     def with_shared_text(self) -> "Condition":
-        return Condition(*map(shared, msgspec.structs.astuple(self)))
+        kind, status, reason, message = shared((self.type, self.status, self.reason, self.message))
+        return Condition(kind, status, reason, message, self.last_transition_time)
 
 
 def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
@@ -665,9 +666,6 @@ class PdbStatus(Slim):
     expected_pods: int = 0
     disrupted_pods: dict[str, Any] = {}
     conditions: tuple[Condition, ...] = ()
-
-    def __post_init__(self) -> None:
-        self.conditions = tuple(map(Condition.with_shared_text, self.conditions))
 
 
 class PodDisruptionBudget(Object):

@@ -3,7 +3,7 @@
 Nobody may change a dictionary that comes from here.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from struct import pack
 from sys import intern
@@ -27,18 +27,27 @@ _READ = (
 NOT_KEPT = "(not kept)"  # stands for the value of any other
 
 
-@lru_cache(maxsize=4096)
-def _first_copy(value: Hashable) -> Hashable:
+def _itself(value: H) -> H:
     return value
 
 
-def shared(value: H) -> H:
-    """An equal value that was seen lately, or else this one."""
-    return cast(H, _first_copy(value))
+shared = cast(Callable[[H], H], lru_cache(maxsize=4096)(_itself))  # an equal value that was seen lately, or this one
 
 
 def with_shared_text(texts: dict[str, str]) -> dict[str, str]:
-    return dict(zip(map(intern, texts), cast(Any, map(_first_copy, texts.values())), strict=True))
+    """Most of a node's labels are those of the last node that had the same keys."""
+    last = _last_with(tuple(texts))
+    last |= _differences(last, texts)
+    return last.copy()
+
+
+@lru_cache(maxsize=1024)
+def _last_with(keys: tuple[str, ...]) -> dict[str, str]:
+    return dict.fromkeys(map(intern, keys), "")
+
+
+def _differences(last: dict[str, str], texts: dict[str, str]) -> dict[str, str]:
+    return {key: shared(value) for key, value in texts.items() if value != last[key]}
 
 
 class Siblings(msgspec.Struct, weakref=True):
@@ -75,9 +84,8 @@ def siblings_of(owners: tuple[Any, ...]) -> Siblings:
 
 def _like(last: dict[str, str], labels: dict[str, str]) -> dict[str, str]:
     """The pods of a StatefulSet or an indexed Job differ in a label or two."""
-    if last.keys() != labels.keys():
-        return _with_keys(tuple(labels)) | with_shared_text(labels)
-    return last | {key: shared(value) for key, value in labels.items() if value != last[key]}
+    base = last if last.keys() == labels.keys() else _with_keys(tuple(labels))
+    return base | _differences(base, labels)
 
 
 @lru_cache(maxsize=1024)
