@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,11 +21,10 @@ from vacate.kube.client import Client
 from vacate.kube.kubeconfig import ConnectOptions
 from vacate.nodes.cordon import find_nodes, find_nodes_as, local_holder
 from vacate.tasks import task_group
-from vacate.text import name_some
 
 if TYPE_CHECKING:
     from vacate.admin.nodes import Holder
-    from vacate.planning.report import Finding, Plan
+    from vacate.planning.report import Plan
     from vacate.report.file import Report
     from vacate.roll.events import RollEvent
 
@@ -162,16 +161,17 @@ class Cluster:
         protect_node: bool = True,
         ignore_pools: bool = False,
         plan: bool = True,
+        report: str | os.PathLike[str] | None = None,
         on_event: Callable[["Event | RollEvent"], object] | None = None,
         on_report: _OnReport | None = None,
     ) -> "Report":
         """For each node: drain it, `await action(its name)`, wait until it is back, and uncordon it.
 
         `action` may also be the words of a command. It raises `RollError` at the first failure, and `RollStoppedError`
-        where the command exits with 4. A call with the same `name` resumes.
+        where the command exits with 4. A call with the same `name` resumes, and adds to the file `report`. A dry run
+        returns the change document.
         """
-        from vacate.report.observer import Observer
-        from vacate.roll.opening import open_roll
+        from vacate.report.rolling import ProgramFrontEnd, run_roll
         from vacate.roll.options import RollOptions
         from vacate.roll.stops import parse_until
 
@@ -211,20 +211,14 @@ class Cluster:
         names = [nodes] if isinstance(nodes, str) else nodes
         turned_off = [key for key, is_on in {"surge": surge, "wait_for_volumes": wait_for_volumes}.items() if not is_on]
         config = settings.drain_config(DrainConfig.of(options, keep_one_ready=keep_one_ready), turned_off)
-        observer = Observer("roll")
-        async with (
-            _in_order(on_report) as deliver,
-            observer.reporting(deliver),
-            _in_order(observer.on_event, on_event) as send,
-            open_roll(self._client, names, selector, settings, config, send) as found,
-        ):
-            observer.add_fleet(found.fleet)
-            if plan:
-                _refuse_blockers(await found.preview.findings())
-            async with observer.watching(self._client, found.pods):
-                await found.run()
-                await observer.wait_for_replacements()
-        return observer.report()
+        async with _in_order(on_report) as deliver, _in_order(on_event) as send:
+            front = ProgramFrontEnd(send, deliver, is_read=bool(on_report or report))
+            result = await run_roll(
+                lambda: nullcontext(self._client), names, selector, settings, config, front, plan=plan, path=report
+            )
+        if front.write_error:
+            raise front.write_error
+        return result
 
     async def abandon_roll(self, name: str) -> list[str]:
         """Give up the unfinished roll of this name. Return the nodes that stay cordoned, as its action ran there."""
@@ -257,15 +251,6 @@ class Cluster:
 
 def _as_words(words: Sequence[str]) -> tuple[str, ...]:
     return tuple(filter(None, [words]) if isinstance(words, str) else words)
-
-
-def _refuse_blockers(findings: Sequence["Finding"]) -> None:
-    from vacate.roll.events import RollError
-
-    if blockers := [f"{item.code} {item.object}: {item.message}" for item in findings if item.severity == "blocker"]:
-        raise RollError(
-            f"the plan found a blocker, so nothing was changed: {name_some(blockers)}. plan=False goes ahead"
-        )
 
 
 @asynccontextmanager

@@ -73,7 +73,7 @@ async def until_recorded(cluster, *names):
 async def test_history_outlives_the_maintenances_and_the_controller(controlled):
     cluster = controlled
     await cluster.add_nodes("a", "b")
-    await cluster.add(manifests.pod("one", "a"), manifests.pod("two", "a"), running=2)
+    await cluster.add(manifests.pod("one", "a"), manifests.pod("two", "a", restartPolicy="Never"), running=2)
     controller = await start_controller(cluster, config=ACTIONS)
     why = {"requestor": "ann", "reason": "kernel\x1b[2J", "drain": {"force": True}}
     await request(cluster, "patch", "a", steps=[{"action": "patch"}], **why)
@@ -92,8 +92,10 @@ async def test_history_outlives_the_maintenances_and_the_controller(controlled):
     assert created <= started <= finished
     assert [(step["action"], step["state"], step["attempts"]) for step in patched["steps"]] == [("patch", "Done", 1)]
     assert (bad["outcome"], bad["failureReason"]) == ("Failed", "StepFailed")
-    _, row = (await cluster.vacate("history", "node/a")).out.splitlines()
-    assert row.split()[1:4] == ["a", "patch", "Succeeded"] and row.endswith(r"kernel\x1b[2J")
+    _, row, _, total = (await cluster.vacate("history", "node/a")).out.splitlines()
+    assert row.split()[1:4] == ["a", "patch", "Succeeded"] and r"kernel\x1b[2J" in row
+    (lost,) = patched["lostWork"]
+    assert row.endswith(f"{lost['podSeconds']} pod-seconds; failed: {lost['object']}") and lost["object"] in total
 
 
 async def test_a_refused_record_delays_no_release_and_a_new_leader_makes_up_for_it(controlled, proxy):

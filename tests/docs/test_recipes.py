@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.controller import start_controller
 from vacate.kube.kinds import NODES
+from vacate.report.file import decode
 from vacate.sandbox import manifests as m
 from vacate.sandbox import stage
 
@@ -21,15 +22,24 @@ EXPECTED_PODS = "-o=jsonpath={.status.expectedPods}"
 TOOLS = {
     "ssh": 'machine reboot "$1"',
     "healthy.sh": 'machine check "$1"',
+    "no-alerts.sh": "if [ -e rebooted ]; then rm rebooted; echo $(($(cat hours) + 4)) > new; mv new hours; fi",
     "machine": f"""
         echo "$@" >> calls
         case $1 in
-          reboot) kubectl annotate node $2 {m.PREFIX}reboot=0s ;;
+          reboot) [ ! -e broken-$2 ]; touch rebooted; kubectl annotate node $2 {m.PREFIX}reboot=0s ;;
           power-on) kubectl annotate node $2 {m.PREFIX}power- ;;
           terminate) kubectl delete node $2; sed s/NAME/new-$2/g node.json | kubectl create -f - ;;
           update-bios) kubectl get node $2 -o jsonpath={{.spec.unschedulable}} | grep true ;;
         esac""",
 }
+
+# `vacate` on a machine whose time of day is off by the number in the file `hours`, which the gate moves on.
+AT_NIGHT = f"""#!{sys.executable}
+import pathlib, runpy, time, vacate.clock
+hours = pathlib.Path("hours").absolute()
+vacate.clock.current.unix_time = lambda: time.time() + 3600 * int(hours.read_text())
+runpy.run_module("vacate", run_name="__main__")
+"""
 
 
 class Reader:
@@ -46,10 +56,13 @@ class Reader:
             )
             (self.folder / name).chmod(0o755)
 
-    async def follow(self, recipe, status=0):
+    async def follow(self, recipe, status=0, block=None):
+        """All of its commands, or one block of them. A file that it shows is written once."""
         for name, text in re.findall(r"(?s)```yaml\n# (\S+)\n(.*?)```", RECIPES[recipe]):
-            (self.folder / name).write_text(text)
-        script = "".join(re.findall(r"(?s)```sh\n(.*?)```", RECIPES[recipe]))
+            if not (self.folder / name).exists():
+                (self.folder / name).write_text(text)
+        blocks = re.findall(r"(?s)```sh\n(.*?)```", RECIPES[recipe])
+        script = "".join(blocks) if block is None else blocks[block]
         command = await self.cluster.start_command("sh", "-exc", script, env=self.env, cwd=self.folder)
         result = await command.result()
         assert result.status == status, result.out + result.err
@@ -95,12 +108,48 @@ async def test_check_before_an_upgrade(cluster, reader):
     assert await reader.nodes() == dict.fromkeys(WORKERS, False)
 
 
-async def test_patch_and_reboot(reader):
-    await reader.follow("Patch and reboot a fleet")
+async def test_three_nights(cluster):
+    await cluster.add_nodes(*WORKERS, labels={"pool": "workers"})
+    homes = {"web": "worker-2", "cart": "worker-3", "shop": "worker-3"}  # so the nodes go in the order of their names
+    await cluster.add(*(m.deployment(name, affinity=m.prefer(home)) for name, home in homes.items()), running=3)
+    reader, folder = Reader(cluster), cluster.home
+    (folder / "vacate").write_text(AT_NIGHT)
+    (folder / "vacate").chmod(0o755)
+    (folder / "broken-worker-2").touch()
 
-    assert reader.calls("reboot") == reader.calls("check") == WORKERS
-    assert await reader.nodes() == dict.fromkeys(WORKERS, False)
-    assert "worker-1" in (reader.folder / "kernel.html").read_text()
+    async def on_night(number, block=1, status=0):
+        (folder / "hours").write_text(str(24 * (number - 5)))
+        return await reader.follow("Patch a fleet over three nights", status, block)
+
+    def report(name="kernel.html"):
+        return decode((folder / name).read_bytes())
+
+    await on_night(0, block=0)
+    assert [wave.nodes for wave in report("change.html").forecast.waves] == [(name,) for name in WORKERS]
+    assert (reader.calls("reboot"), "apt-get" in (folder / "change.html").read_text()) == ([], False)
+    await on_night(1)
+    assert (report().outcome, "--until" in report().message, reader.calls("reboot")) == ("paused", True, WORKERS[:1])
+    await on_night(2, status=1)
+    await on_night(2, block=2)
+    await on_night(3)
+    page = (folder / "kernel.html").read_bytes()
+    said = await on_night(4)
+
+    assert said == "Nothing to do: 2 nodes have had version 6.8.12, and worker-2 is excluded.\n"
+    assert (folder / "kernel.html").read_bytes() == page
+    assert (reader.calls("reboot"), reader.calls("check")) == (WORKERS, ["worker-1", "worker-3"])
+    assert await reader.nodes() == {"worker-1": False, "worker-2": True, "worker-3": False}
+    assert [run.outcome for run in report().runs] == ["paused", "failed", "completed"]
+    assert [(node.name, node.outcome) for node in report().nodes] == [
+        ("worker-1", "rolled"),
+        ("worker-2", "excluded"),
+        ("worker-3", "rolled"),
+    ]
+    assert report().nodes[1].message == "it had failed: its command exited with status 1"
+    assert [(gap.code, round((gap.end - gap.start).total_seconds() / 3600)) for gap in report().not_watched] == [
+        ("BetweenRuns", 20),
+        ("BetweenRuns", 24),
+    ]
 
 
 async def test_replace_a_node_group(cluster, reader):

@@ -3,16 +3,18 @@
 import msgspec
 import pytest
 
-from tests.report.builders import at, node, report, workload
+from tests.report.builders import at, lost, node, report, workload
 from vacate.api.history import HistoryRecord, StepRecord
 from vacate.drain.events import Event
 from vacate.kube.objects import Pod
-from vacate.report.figures import Gap
+from vacate.report.figures import Gap, Run
 from vacate.report.history import history_report
 from vacate.report.nodes import NodeLog
+from vacate.report.runs import joined
 from vacate.report.summary import summary
 from vacate.roll.events import RollEvent
 from vacate.roll.state import RollState
+from vacate.waits import Code, Wait
 
 # Samples of (seconds, ready, wanted), watched until 100; then lowestReady, secondsDown, secondsDegraded, outages.
 FIGURES = {
@@ -97,6 +99,52 @@ def test_nodes_that_earlier_runs_rolled_and_one_that_an_earlier_release_did():
         ("new", "rolled", 3, [("draining", 1, 2), ("running", 2, 4), ("returning", 4, 7)]),
         ("todo", "notStarted", 0, []),
     ]
+
+
+def test_who_held_a_node_back_and_for_how_long():
+    log, notice = NodeLog(rolling=True), Wait(Code.Notice, "notice", until=at(2))
+    log.add_waits({"a": notice, "b": Wait(Code.Postponed, "pod ml/x"), "c": Wait(Code.PoolFull, "full")}, at(0))
+    log.add_waits({"a": notice}, at(4))
+    for second, kind in enumerate(("started", "cordoned", "waiting"), 5):
+        log.add(RollEvent(at(second), kind, 0, 3, "a", "Postponed", "pod ml/y"))
+    log.add_waits({}, at(8))
+    assert [phases(entry) for entry in log.reports(at(10))] == [
+        [("notice", 0, 2), ("waiting", 6, 7), ("postponed", 7, 10)],
+        [("postponed", 0, 4)],
+    ]
+    assert summary(report(log.reports(at(10))))[2:] == [
+        "2 nodes held back:",
+        "  b was postponed for 4s: pod ml/x",
+        "  a was postponed for 3s: pod ml/y",
+        "  a waited for its notice for 2s",
+    ]
+
+
+def test_an_outage_that_outlasts_a_run_counts_as_far_as_it_was_watched_and_an_unreported_run_is_marked():
+    def run(start, nodes, workloads):
+        runs = (Run(started_at=at(start), finished_at=at(start + 100), outcome="paused"),)
+        return report(nodes, workloads, start + 100, runs=runs)
+
+    first = run(0, [], [workload((0, 1, 1), (90, 0, 1)), workload((0, 1, 1), (95, 0, 1), name="deployment/shop/gone")])
+    third = run(1000, [node("a", 500)], [workload((1000, 1, 1), (1010, 0, 1), (1013, 1, 1), end=1100)])
+    made = joined(first, third, has_watched=True)
+    assert [(item.seconds_down, [outage.end for outage in item.outages]) for item in made.workloads] == [
+        (13, [at(100), at(1013)]),
+        (5, [at(100)]),
+    ]
+    assert [(gap.code, gap.start, gap.end) for gap in made.not_watched] == [("EarlierRun", at(100), at(1000))]
+    assert joined(first, run(1000, [], []), has_watched=False).workloads == first.workloads
+
+
+def test_the_history_adds_up_lost_work():
+    costs = (lost("job/ml/a", 1, gpus=8),), (lost("job/ml/a", 0.5, "Failed"), lost("job/ml/b", 1))
+    records = [
+        HistoryRecord(name="m", uid="1", node="a", outcome="Succeeded", finished_at=at(0), lost_work=cost)
+        for cost in costs
+    ]
+    assert summary(history_report(records, "", at(9)))[2] == (
+        "Lost work: 2.5 pod-hours and 8.0 device-hours; failed: job/ml/a; restarted: job/ml/b."
+    )
 
 
 def test_the_history_has_each_steps_time_and_claims_nothing_about_workloads():

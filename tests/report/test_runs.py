@@ -106,6 +106,13 @@ async def test_a_rolls_figures_agree_with_kubectls_watch(cluster):
     assert (node["outcome"], node["podsMoved"], times) == ("rolled", 6, sorted(times))
     assert (report["outcome"], report["notWatched"]) == ("completed", [])
     assert f"deployment/{cluster.namespace}/single was down for" in result.out
+    (lost,) = report["lostWork"]
+    assert (lost["object"], lost["outcome"], node["lostWork"]) == (
+        f"job/{cluster.namespace}/batch",
+        "Restarted",
+        [lost],
+    )
+    assert f"; restarted: job/{cluster.namespace}/batch." in result.out
     events = await cluster.client.request("GET", EVENTS.path("default"), query={"fieldSelector": "source=vacate"})
     reasons = {item["reason"] for item in json.loads(events)["items"] if item["involvedObject"]["name"] == "a"}
     assert reasons >= {"RollStarted", "RollCommandStarted", "RollSucceeded"}
@@ -148,9 +155,9 @@ async def test_a_failed_and_an_interrupted_roll_write_reports_and_the_last_cover
         ("a", "rolled", 2),
     ]
     assert all(node["cordonedAt"] < node["drainedAt"] < node["returnedAt"] for node in last["nodes"])
-    assert [(gap["code"], gap["start"]) for gap in last["notWatched"]] == [
-        ("EarlierRun", last["nodes"][0]["cordonedAt"])
-    ]
+    assert [gap["code"] for gap in last["notWatched"]] == ["BetweenRuns"] * 2
+    assert [run["outcome"] for run in last["runs"]] == ["failed", "interrupted", "completed"]
+    assert [phase["name"] for phase in last["nodes"][1]["phases"]].count("running") == 2
 
 
 async def test_a_drain_watches_only_if_asked_and_reports_pods_that_have_nowhere_to_go(cluster, proxy):
@@ -159,9 +166,11 @@ async def test_a_drain_watches_only_if_asked_and_reports_pods_that_have_nowhere_
 
     plain = await cluster.vacate("drain", "a", kubeconfig=proxy.kubeconfig)
     everything = [call for call in proxy.calls if call.path == "/api/v1/pods" and not call.query.get("fieldSelector")]
-    assert (everything, [call for call in proxy.calls if "deployments" in call.path]) == ([], [])
+    assert (everything, [call for call in proxy.calls if call.path.endswith(("deployments", "jobs"))]) == ([], [])
     assert plain.out.endswith("node/a drained\n")
-    await cluster.add(running=2)
+    once = m.job("once")
+    once["spec"]["backoffLimit"] = 0
+    await cluster.add(once, running=3)
     dry = await cluster.vacate("drain", "b", "--dry-run", f"--report={path}")
     assert (dry.status, path.exists()) == (1, False)
     result = await cluster.vacate("drain", "b", f"--report={path}")
@@ -170,6 +179,8 @@ async def test_a_drain_watches_only_if_asked_and_reports_pods_that_have_nowhere_
     (item,) = report["workloads"]
     assert (result.status, outcomes(report), item["pending"]) == (0, {"b": "drained"}, 2)
     assert "unschedulable" in item["pendingReason"] and item["outages"][0]["end"] is None
+    assert [(lost["outcome"], lost["pods"]) for lost in report["lostWork"]] == [("Failed", 1)]
+    assert f"; failed: job/{cluster.namespace}/once." in result.err
     assert report["secondsWaited"] < observer.WAIT_SECONDS
 
     assert (await cluster.vacate("drain", "nowhere", f"--report={path}")).status == 1
@@ -257,6 +268,7 @@ async def test_a_program_rolls_with_a_callback_and_resumes_after_its_error(clust
 
     assert calls == [("a", ["roll-os"]), ("b", ["roll-os"]), ("b", ["roll-os"])]
     assert outcomes(report.as_dict()) == {"a": "rolled", "b": "rolled"}
+    assert [(gap.code, gap.start) for gap in report.not_watched] == [("EarlierRun", report.nodes[0].cordoned_at)]
     assert json.loads(json.dumps(events))[-1] == {
         "time": events[-1]["time"],
         "type": "completed",

@@ -162,7 +162,7 @@ async def test_a_terminal_is_asked_first_and_sees_the_progress(cluster, answer, 
     try:
         await until_shown(b"Go ahead? [y/N]")
         assert await pool.our_keys() == []
-        assert b"of context " in screen
+        assert b"of context " in screen and b"Time: about 1m for the drains alone" in screen
         os.write(ours, answer) if answer else process.send_signal(signal.SIGINT)
         if ran:
             await until_shown(b"0 of 1 node rolled")

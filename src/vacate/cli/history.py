@@ -1,6 +1,7 @@
 """`vacate history`."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -21,6 +22,7 @@ from vacate.errors import ConfigError
 from vacate.kube.client import Client
 from vacate.kube.selectors import is_dns_name
 from vacate.report.history import history_report
+from vacate.tenants.work import describe_losses
 from vacate.text import counted
 
 _TITLES = ("FINISHED", "NODE", "MAINTENANCE", "OUTCOME", "TOOK", "PODS", "STEPS", "REQUESTOR", "REASON")
@@ -48,12 +50,19 @@ def history(node: str | None, since: float, report_path: str, output: str | None
         if output:
             write(json.dumps({"maintenances": msgspec.to_builtins(records)}, indent=2))
         elif records:
-            write(table(_TITLES, [*map(_row, records)]))
+            _print_table(records)
         else:
             say(f"No history found in namespace {namespace}.")
         return 1 if report_path and not save(history_report(records, client.server, utcnow()), report_path) else 0
 
     return run_installed(flags, work)
+
+
+def _print_table(records: Sequence[HistoryRecord]) -> None:
+    if not (lost := [item for record in records for item in record.lost_work]):
+        return write(table(_TITLES, [*map(_row, records)]))
+    write(table((*_TITLES, "LOST WORK"), [[*_row(record), describe_losses(record.lost_work)] for record in records]))
+    return write(f"\nLost work in all: {describe_losses(lost)}")
 
 
 def _row(record: HistoryRecord) -> list[object]:

@@ -1,7 +1,5 @@
 """`vacate roll`."""
 
-import asyncio
-import shlex
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -14,34 +12,24 @@ from vacate.cli.connection import connect_options, connection_flags, ignored_nam
 from vacate.cli.drain_flags import drain_flags, drain_options
 from vacate.cli.flags import DURATION, INTEGER, Command, Parsed, flag, is_given, switch
 from vacate.cli.lines import PlainLines, failure_as_json, json_line
-from vacate.cli.output import on_terminal, say, say_error, say_warning
-from vacate.cli.plan import BLOCKED, print_findings
-from vacate.cli.report import print_summary, report_flag, reported, wait_for_replacements
+from vacate.cli.output import say, say_warning
+from vacate.cli.report import report_flag
 from vacate.cli.roll_file import read_roll_file, split_words
-from vacate.cli.roll_progress import RollProgress
+from vacate.cli.roll_run import roll_nodes
 from vacate.cli.targets import node_names, target_flags, uncordon_command
 from vacate.clock import utcnow
 from vacate.drain.config import DrainConfig
-from vacate.drain.events import Event, Reporter, error_code
-from vacate.errors import ConfigError, VacateError
+from vacate.errors import ConfigError
 from vacate.kube.client import Client
-from vacate.kube.kubeconfig import ConnectOptions, load_endpoint
-from vacate.nodes.record import is_held_by
-from vacate.report.observer import Observer
+from vacate.kube.kubeconfig import ConnectOptions
 from vacate.roll.cleanup import abandon
-from vacate.roll.command import Command as RollCommand
-from vacate.roll.events import RollEvent, RollStoppedError
-from vacate.roll.opening import open_roll
 from vacate.roll.options import HOOKS, RollOptions
-from vacate.roll.rollout import Roll
 from vacate.roll.stops import parse_until
-from vacate.text import counted, name_some, printable
+from vacate.text import name_some
 
 ON_BY_DEFAULT = ("ignore_daemonsets", "retry_denied", "surge", "wait_for_volumes")
-STOPPED = 4  # the exit status of a roll that stopped cleanly, with nodes left
 _ROLL = "Roll"
 _NIGHT = "Unattended"
-_NAMED, _WAVES = 20, 10  # nodes and waves in the prompt
 
 
 def _listed(_context: click.Context, _flag: click.Parameter, values: Sequence[str]) -> tuple[str, ...]:
@@ -175,154 +163,6 @@ def roll(
     drain = options.drain_config(drain, [name for name in ON_BY_DEFAULT if is_given(name) and not getattr(drain, name)])
     with failure_as_json(bool(output)):
         return run(roll_nodes(connection, names, selector, options, drain, report_path, **how))
-
-
-async def roll_nodes(
-    connection: ConnectOptions,
-    names: Sequence[str],
-    selector: str,
-    options: RollOptions,
-    drain: DrainConfig,
-    report_path: str,
-    *,
-    plan: bool = True,
-    ask: bool = False,
-    as_json: bool = False,
-) -> int:
-    progress, observer = RollProgress(as_json=as_json), Observer("roll")
-
-    def on_event(event: Event | RollEvent) -> None:
-        observer.on_event(event)
-        progress(event)
-
-    async def work() -> int:
-        async with (
-            Client(connection) as client,
-            open_roll(client, names, selector, options, drain, on_event, progress.on_progress) as found,
-        ):
-            observer.add_fleet(found.fleet)
-            if not (found.fleet.states or found.fleet.omitted):
-                say_warning(f"no node matches {selector}")
-                observer.end("completed")
-                return 0
-            if plan and not await _plan_passes(found, as_json):
-                observer.end("failed", "the plan found a blocker, so nothing was changed")
-                return BLOCKED
-            if obstacle := found.preview.forecast().obstacle:
-                say_warning(f"the roll will have to wait, as {obstacle}")
-            if drain.dry_run != "none":
-                await _simulate(found, options, drain, as_json)
-                return 0
-            if ask and on_terminal() and sys.stdin.isatty() and not await _confirmed(found, options, connection):
-                say("Nothing was changed.", sys.stderr)
-                return 1
-            try:
-                async with observer.watching(client, found.pods):
-                    status = await _run(found, progress, observer, as_json)
-                    await wait_for_replacements(observer)
-            finally:
-                if found.fleet.has_begun:
-                    print_summary(observer.report(), to_stderr=as_json)
-            return status
-
-    return await reported(work(), observer, report_path)
-
-
-async def _plan_passes(found: Roll, as_json: bool) -> bool:
-    findings = await found.preview.findings()
-    blockers = sum(finding.severity == "blocker" for finding in findings)
-    if as_json:
-        verdict = "blocked" if blockers else "ok"
-        json_line(
-            {"type": "planned", "verdict": verdict, "findings": findings, "waves": found.preview.forecast().waves}
-        )
-    elif findings:
-        print_findings(findings, sys.stderr)
-    if blockers:
-        say_error(f"the plan found {counted(blockers, 'blocker')}, so nothing was changed. Pass --no-plan to go ahead")
-    return not blockers
-
-
-async def _simulate(found: Roll, options: RollOptions, drain: DrainConfig, as_json: bool) -> None:
-    suffix = "(dry run)" if drain.dry_run == "client" else "(server dry run)"
-    if drain.dry_run == "server":
-        await found.preview.try_cordons()
-    waves = found.preview.forecast().waves
-    for number, wave in enumerate(waves, 1):
-        if found.limit > 1 and not as_json:
-            say(f"wave {number} of {len(waves)}: {counted(len(wave), 'node')}")
-        for name in wave:
-            words = RollCommand(options.command, found.fleet.options.version).on(found.fleet.initial[name])
-            if as_json:
-                json_line({"type": "rehearsed", "node": name, "command": words, "wave": number})
-            else:
-                say(f"node/{name} would be drained, then: {shlex.join(words)} {suffix}")
-
-
-def _in_order(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
-
-
-async def _confirmed(found: Roll, options: RollOptions, connection: ConnectOptions) -> bool:
-    left, total = found.fleet.unfinished, len(found.fleet.states)
-    if not left:
-        return True
-    if 0 < options.pause_after < len(left):
-        count = f"{options.pause_after} of {total} nodes"
-    else:
-        count = counted(total, "node") if len(left) == total else f"the last {len(left)} of {total} nodes"
-    server, context = found.fleet.client.server, load_endpoint(connection).context
-    cluster = f"context {context} ({server})" if context else server
-    waves = found.preview.forecast().waves
-    say(f"This drains {count} of {cluster}, {max(map(len, waves), default=1)} at a time,")
-    if all(len(wave) == 1 for wave in waves):
-        say(f"in this order: {_in_order([name for (name,) in waves], _NAMED)}")
-    else:
-        say(f"in {counted(len(waves), 'wave')}:")
-        for number, wave in enumerate(waves[:_WAVES], 1):
-            say(f"  {number}. {_in_order(wave, 5)}")
-        if waves[_WAVES:]:
-            say("  ... (--dry-run lists them all)")
-    click.echo(f"and runs for each: {printable(shlex.join(options.command))}\nGo ahead? [y/N] ", nl=False)
-    # Not `input`: it would block the loop, and so Ctrl-C.
-    loop, typed = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(sys.stdin, typed.set)
-    try:
-        await typed.wait()
-    finally:
-        loop.remove_reader(sys.stdin)
-    return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
-
-
-async def _run(found: Roll, progress: RollProgress, observer: Observer, as_json: bool) -> int:
-    try:
-        with progress:
-            await found.run()
-    except RollStoppedError:
-        _summarise(found)
-        return STOPPED
-    except VacateError as error:
-        observer.fail(error)
-        if as_json:
-            Reporter("", json_line)("failed", code=error_code(error), message=str(error))
-        say_error(str(error))
-        _summarise(found)
-        return 1
-    except BaseException:
-        _summarise(found)
-        raise
-    return 0
-
-
-def _summarise(found: Roll) -> None:
-    fleet = found.fleet
-    if not fleet.has_begun:
-        return
-    held = [node.name for node in fleet.nodes.values() if is_held_by(node, fleet.holder.name)]
-    cordoned = f"; still cordoned: {name_some(held, 20)}" if held else ""
-    done = len(fleet.states) - len(fleet.unfinished)
-    say(f"So far: {done} of {counted(len(fleet.states), 'node')} rolled{cordoned}.", sys.stderr)
-    say("Run the same command again to resume, or add --abandon to give up.", sys.stderr)
 
 
 async def _abandon(

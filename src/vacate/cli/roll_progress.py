@@ -10,6 +10,7 @@ from vacate.cli.output import on_terminal, say
 from vacate.clock import monotonic, utcnow
 from vacate.drain.events import Event
 from vacate.durations import format_duration
+from vacate.report.summary import roughly
 from vacate.roll.events import RollEvent
 from vacate.text import counted, name_some, printable
 
@@ -21,10 +22,8 @@ _MOST_CAUSES = 6
 
 
 def time_left(eta: datetime, now: datetime) -> str:
-    """No more exact than it can be."""
     seconds = (eta - now).total_seconds()
-    step = 60 if seconds > 90 else 5
-    return f"about {format_duration(step * round(seconds / step))} left" if seconds >= step else ""
+    return f"about {roughly(seconds)} left" if seconds >= 5 else ""
 
 
 def describe(event: RollEvent) -> str:

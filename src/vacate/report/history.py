@@ -6,6 +6,7 @@ from datetime import datetime
 from vacate.api.history import HistoryRecord
 from vacate.report.figures import Gap, NodeReport, Phase, PhaseName
 from vacate.report.file import Report
+from vacate.tenants.work import added_up
 
 
 def history_report(records: Sequence[HistoryRecord], server: str, now: datetime) -> Report:
@@ -22,6 +23,7 @@ def history_report(records: Sequence[HistoryRecord], server: str, now: datetime)
         server=server,
         nodes=tuple(map(_node, records)),
         not_watched=(unseen,) if records else (),
+        lost_work=tuple(added_up(item for record in records for item in record.lost_work)),
     )
 
 
@@ -44,6 +46,7 @@ def _node(record: HistoryRecord) -> NodeReport:
         returned_at=end if record.outcome in ("Succeeded", "Released") else None,
         pods_moved=record.pods_evicted if record.started_at else 0,
         message=record.failure,
+        lost_work=record.lost_work,
         reason=f"{asked}: {record.reason}" if record.reason else asked,
         phases=tuple(phase for phase in phases if phase.name != "held" or phase.end > phase.start or len(phases) == 1),
     )

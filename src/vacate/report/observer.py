@@ -1,12 +1,13 @@
 """Watches pods while a drain or a roll runs, and makes its report."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
+from vacate.api.maintenance import LostWork
 from vacate.clock import utcnow
 from vacate.drain.events import Event
 from vacate.errors import MissingPermissionError
@@ -14,19 +15,24 @@ from vacate.kube.client import Client
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import DEPLOYMENTS, PODS, STATEFUL_SETS
 from vacate.kube.objects import Object, Pod, Slim
-from vacate.report.figures import Gap, Outcome
+from vacate.report.figures import Figures, Gap, Outcome, Run
 from vacate.report.file import Report
 from vacate.report.nodes import NodeLog
+from vacate.report.runs import joined
 from vacate.report.workloads import ReadyCounts
 from vacate.roll.events import RollEvent
-from vacate.tasks import gather, until
+from vacate.tasks import Wakeup, gather, until
+from vacate.tenants.losses import Losses
+from vacate.tenants.tenancy import follow_tenants
+from vacate.tenants.work import added_up
 
 if TYPE_CHECKING:
-    from vacate.roll.fleet import Fleet
+    from vacate.roll.rollout import Roll
 
 WAIT_SECONDS = 30.0  # for replacements, at the end
 _SCHEDULER_SECONDS = 11.0  # its longest back-off is 10 s, so that long after an uncordon "unschedulable" may be stale
 _SHORTEST_GAP = 1.0
+_MOST_UIDS = 32
 
 
 class _Replicas(Slim):
@@ -53,21 +59,58 @@ class Observer:
         self._started = utcnow()
         self._ended: tuple[datetime, Outcome, str] | None = None
         self._watched_until: datetime | None = None
+        self._roll: Roll | None = None
+        self._losses: Losses | None = None  # of a drain; a roll counts its own
+        self._missing: set[str] = set()
+        self._earlier: Figures | None = None
+        self.has_started_node = False
+        self.changed = Wakeup()
 
     def on_event(self, event: Event | RollEvent) -> None:
+        if self._roll and event.type in ("paused", "started"):
+            self._nodes.add_waits(self._roll.admitter.waits, event.time)
         self._nodes.add(event)
-        if event.type in ("completed", "stopped"):
-            self.end("completed" if event.type == "completed" else "paused")
+        if self._losses and isinstance(event, Event):
+            self._losses.on_event(event)
+            if lost := self._losses.by_node.pop(event.node, ()):
+                self._nodes.add_lost_work(event.node, lost)
+        self.has_started_node |= event.type == "started"
+        if event.type == "completed":
+            self.end("completed")
+        elif event.type == "stopped":
+            self.end("paused", event.message or "it has taken as many nodes as --pause-after allows")
+        if event.type != "output":
+            self.changed.set()
 
-    def add_fleet(self, fleet: "Fleet") -> None:
-        """A roll's nodes, as earlier runs left them."""
-        self._server = fleet.client.server
-        for name, state in fleet.states.items():
+    def follow(self, roll: "Roll") -> None:
+        """Take in its nodes as earlier runs left them, and from now on the work that its drains lose."""
+        self._roll, fleet, tell_roll = roll, roll.fleet, roll.fleet.on_lost_work
+        self._server, self._missing = fleet.client.server, fleet.missing
+        omitted = {name: state for name in fleet.omitted if (state := fleet.stored(name))}
+        for name, state in (fleet.states | omitted).items():
             self._nodes.add_stored(name, state)
             self._resumed |= state.is_done or state.is_begun or bool(state.pods_moved)
-        for name in fleet.missing:
+        for name in self._missing:
             self._nodes.add_missing(name)
             self._resumed = True
+        for name, code in (fleet.omitted | dict.fromkeys(self._missing & {*fleet.options.exclude}, "Excluded")).items():
+            self._nodes.omit(name, code)
+
+        def on_lost_work(name: str, lost: Sequence[LostWork]) -> None:
+            self._nodes.add_lost_work(name, lost)  # not read from its state, which goes with a deleted Node
+            tell_roll(name, lost)
+
+        fleet.on_lost_work = on_lost_work
+
+    def add_earlier(self, earlier: Figures) -> None:
+        """From now on the report covers the runs of this one too."""
+        self._earlier = earlier
+        self._nodes.add_earlier(earlier.nodes, earlier.watched_until)
+
+    def _on_outage(self, workload: str, node: str) -> None:
+        self.changed.set()
+        if self._roll:
+            self._roll.note_harm("outage", f"{workload} lost its last Ready pod, on node {node}")
 
     def end(self, outcome: Outcome, message: str = "") -> None:
         """The work is over. The first word counts."""
@@ -89,16 +132,18 @@ class Observer:
             self.fail(error)
             raise
         finally:
+            self.end("interrupted")
             on_report(self.report())
 
     @asynccontextmanager
     async def watching(self, client: Client, pods: Informer[Pod] | None = None) -> AsyncIterator[None]:
-        """`pods`, if given, holds all of the cluster's."""
+        """`pods` is a roll's, and holds all of the cluster's."""
         self._server = client.server
         async with AsyncExitStack() as stack:
             if pods is None:
                 pods = await stack.enter_async_context(Informer(client, PODS))
-            counts = ReadyCounts(pods, self._nodes.in_progress)
+                _, self._losses, _ = await stack.enter_async_context(follow_tenants(client, pods))
+            counts = ReadyCounts(pods, self._nodes.in_progress, self._on_outage)
             await gather(_follow_replicas(stack, client, kind, counts) for kind in _SCALED)
             self._pods, self._counts, self._started = pods, counts, utcnow()
             counts.begin()
@@ -132,15 +177,19 @@ class Observer:
         await until(all_started, every=0.05, within=WAIT_SECONDS)  # on a busy cluster, not once for every pod
 
     def report(self) -> Report:
-        finished, outcome, message = self._ended or (utcnow(), "interrupted", "")
+        finished, outcome, message = self._ended or (utcnow(), "running", "")
         end = max(finished, self._watched_until or utcnow())
+        fleet = self._roll.fleet if self._roll else None
+        for name in self._missing - fleet.missing if fleet and fleet.options.expect_replacement else ():
+            self._nodes.note_replaced(name)
         nodes = self._nodes.reports(end)
+        earlier = {item.object for item in self._earlier.workloads} if self._earlier else ()
         started = min([self._started, *(at for node in nodes if (at := node.cordoned_at or node.returned_at))])
         gaps = list(self._gaps())
         if self._resumed:
             why = "before this run resumed the roll"
             gaps.insert(0, Gap(start=started, end=self._started, code="EarlierRun", message=why))
-        return Report(
+        report = Report(
             command=self._command,
             outcome=outcome,
             started_at=started,
@@ -149,9 +198,19 @@ class Observer:
             message=message,
             server=self._server,
             nodes=nodes,
-            workloads=self._counts.reports(end) if self._counts else (),
+            workloads=self._counts.reports(end, earlier) if self._counts else (),
             not_watched=tuple(gaps),
+            lost_work=tuple(added_up(item for node in nodes for item in node.lost_work)),
         )
+        if fleet:
+            report = msgspec.structs.replace(
+                report,
+                roll=fleet.name,
+                version=fleet.options.version,
+                node_uids=tuple(sorted(node.uid for node in fleet.nodes.values())[:_MOST_UIDS]),
+                runs=(Run(started_at=self._started, finished_at=finished, outcome=outcome, message=message),),
+            )
+        return joined(self._earlier, report, has_watched=bool(self._counts)) if self._earlier else report
 
     def _note_gap(self, start: float, end: float) -> None:
         start = max(start, self._started.timestamp())

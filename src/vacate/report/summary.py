@@ -3,8 +3,12 @@
 from collections import Counter
 
 from vacate.durations import format_duration, timestamp
-from vacate.report.figures import Figures, Gap, WorkloadReport
+from vacate.report.figures import DELAYS, Figures, Gap, NodeReport, RollForecast, WorkloadReport
+from vacate.tenants.work import describe_losses
 from vacate.text import counted, name_some
+
+_OUTCOMES = {"notStarted": "not started", "upToDate": "up to date", "notNeeded": "needed nothing"}
+_DELAYS = {"notice": "waited for its notice", "postponed": "was postponed", "heldByPerson": "was held by a person"}
 
 
 def lasted(seconds: float) -> str:
@@ -13,7 +17,15 @@ def lasted(seconds: float) -> str:
 
 
 def took(report: Figures) -> str:
-    return lasted(max(0, (report.finished_at - report.started_at).total_seconds()))
+    """Without the time between runs."""
+    between = sum((gap.end - gap.start).total_seconds() for gap in report.not_watched if gap.code == "BetweenRuns")
+    return lasted(max(0, (report.finished_at - report.started_at).total_seconds() - between))
+
+
+def roughly(seconds: float) -> str:
+    """No more exact than an estimate can be."""
+    step = 60 if seconds > 90 else 5
+    return format_duration(step * round(seconds / step))
 
 
 def pods_moved(report: Figures) -> str:
@@ -28,7 +40,35 @@ def node_outcomes(report: Figures) -> str:
 
 
 def spell_outcome(outcome: str) -> str:
-    return "not started" if outcome == "notStarted" else outcome
+    return _OUTCOMES.get(outcome, outcome)
+
+
+def delays(report: Figures) -> list[tuple[str, str]]:
+    """The nodes that others held back, each with a sentence. Notices come last, as every node has one."""
+    found = []
+    for node in report.nodes:
+        for name in DELAYS:
+            if phases := [phase for phase in node.phases if phase.name == name]:
+                seconds = sum(phase.seconds for phase in phases)
+                cause = "" if name == "notice" else f": {phases[-1].detail}"
+                found.append((name == "notice", -seconds, node.name, f"{_DELAYS[name]} for {lasted(seconds)}{cause}"))
+    return [(name, text) for _, _, name, text in sorted(found)]
+
+
+def describe_excluded(node: NodeReport) -> str:
+    return f"is excluded; {node.message}" if node.message else "is excluded"
+
+
+def describe_estimate(forecast: RollForecast) -> str:
+    estimate = forecast.estimate
+    is_model = estimate.basis == "model"
+    text = f"about {roughly(estimate.seconds)}" + (" for the drains alone" if is_model else "")
+    if estimate.seconds_a_night is None or not forecast.waves:
+        return text
+    night = roughly(estimate.seconds_a_night)
+    if not estimate.nights:
+        return f"{text}; some nodes would not fit in a night of {night}"
+    return f"{text}: {'at least ' if is_model else ''}{counted(estimate.nights, 'night')} of {night}"
 
 
 def went_down(item: WorkloadReport) -> bool:
@@ -52,13 +92,16 @@ def describe_gap(gap: Gap) -> str:
 
 def summary(report: Figures) -> list[str]:
     moved = pods_moved(report)
-    lines = [f"Took {took(report)} and moved {moved} {'pod' if moved == '1' else 'pods'}."]
+    runs = f" in {len(report.runs)} runs" if report.runs[1:] else ""
+    lines = [f"Took {took(report)}{runs} and moved {moved} {'pod' if moved == '1' else 'pods'}."]
     down = [item for item in report.workloads if went_down(item)]
     if down:
         lines.append(f"{counted(len(down), 'workload')} had no Ready pod for a time:")
         lines += [f"  {item.object} {describe_outages(item)}" for item in down]
     else:
         lines.append("No workload was seen to go down." if report.not_watched else "No workload went down.")
+    if report.lost_work:
+        lines.append(f"Lost work: {describe_losses(report.lost_work)}.")
     others = [item for item in report.workloads if not went_down(item)]
     if reduced := [item for item in others if item.lowest_ready < min(item.ready_before, item.wanted)]:
         lines.append(f"{counted(len(reduced), 'workload')} ran with fewer Ready pods:")
@@ -74,7 +117,17 @@ def summary(report: Figures) -> list[str]:
         item for item in others if not item.pending and item.ready_after < min(item.ready_before, item.wanted)
     ]:
         lines.append(f"Still short of Ready pods: {name_some(item.object for item in unready)}.")
-    lines += [f"Not watched from {describe_gap(gap)}." for gap in report.not_watched[:3]]
-    if report.not_watched[3:]:
-        lines.append(f"Not watched in {counted(len(report.not_watched) - 3, 'more span')}.")
+    if held := delays(report):
+        lines.append(f"{counted(len(dict(held)), 'node')} held back:")
+        lines += [f"  {name} {text}" for name, text in held[:3]]
+        lines += [f"  and {len(held) - 3} more"] if held[3:] else []
+    if excluded := [node.name for node in report.nodes if node.outcome == "excluded"]:
+        lines.append(f"Excluded: {name_some(excluded)}.")
+    gaps = [gap for gap in report.not_watched if gap.code != "BetweenRuns"]
+    lines += [f"Not watched from {describe_gap(gap)}." for gap in gaps[:3]]
+    if gaps[3:]:
+        lines.append(f"Not watched in {counted(len(gaps) - 3, 'more span')}.")
+    if len(gaps) < len(report.not_watched):
+        killed = sum(run.outcome == "killed" for run in report.runs)
+        lines.append(f"Not watched between the runs{f', of which {killed} ended by a kill' if killed else ''}.")
     return lines

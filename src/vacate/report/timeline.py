@@ -1,21 +1,27 @@
 """Draws the nodes' phases above the workloads' Ready counts, on one time axis."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
+from itertools import accumulate
 
-from vacate.report.figures import Figures, NodeReport, Phase, WorkloadReport
+from vacate.report.figures import DELAYS, Figures, NodeReport, Phase, WorkloadReport
 from vacate.report.markup import Markup, tag
 from vacate.report.summary import lasted, spell_outcome, went_down
 from vacate.text import counted
 
 _WIDTH = 1000  # of a track, in its own units
+_CUT, _LABEL_WIDTH = 24, 110  # the time between two runs, and a label of the axis
 _THINNEST = 2.0  # so that a second in a day still shows
 _MOST_LABELLED = 30  # with more nodes the rows shrink, so that the whole run stays on one screen
 _DENSE_PIXELS, _LABEL_PIXELS = 450, 18
 _MOST_CHARTED = 25  # workloads, beside those that went down
 _STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
 _PHASES = {
+    "notice": "notice",
+    "postponed": "postponed",
+    "heldByPerson": "held by a person",
     "waiting": "cordoned",
     "draining": "draining",
     "drained": "drained",
@@ -27,13 +33,23 @@ _PHASES = {
 
 
 class _Axis:
+    """The time between two runs is cut short, or three nights would be three slivers."""
+
     def __init__(self, report: Figures) -> None:
-        self.start = report.started_at
-        self.end = report.finished_at + timedelta(seconds=report.seconds_waited)
-        self.seconds = max((self.end - self.start).total_seconds(), 0.001)
+        self.start, self.end = report.started_at, report.watched_until
+        between = [time for gap in report.not_watched if gap.code == "BetweenRuns" for time in (gap.start, gap.end)]
+        self._times = sorted([self.start, *between, self.end])
+        self._runs = list(zip(self._times[::2], self._times[1::2], strict=True))
+        lengths = [max((end - start).total_seconds(), 0.001) for start, end in self._runs]
+        self.seconds, cut = sum(lengths), min(_CUT, 0.3 * _WIDTH / len(lengths))
+        scale = (_WIDTH - cut * (len(lengths) - 1)) / self.seconds
+        self._edges = [*accumulate((width for length in lengths for width in (length * scale, cut)), initial=0.0)][:-1]
 
     def x(self, time: datetime) -> float:
-        return round(_WIDTH * min(1, max(0, (time - self.start).total_seconds() / self.seconds)), 2)
+        index = min(max(1, bisect_right(self._times, time)), len(self._times) - 1)
+        (start, end), (left, right) = self._times[index - 1 : index + 1], self._edges[index - 1 : index + 1]
+        share = (time - start).total_seconds() / max((end - start).total_seconds(), 0.001)
+        return round(left + (right - left) * min(1, max(0, share)), 2)
 
     def span(self, start: datetime, end: datetime | None) -> tuple[float, float]:
         """Its left edge and its width."""
@@ -41,14 +57,23 @@ class _Axis:
         return min(self.x(start), _WIDTH - width), width
 
     def clock(self, time: datetime) -> str:
-        return time.astimezone(UTC).strftime("%b %d %H:%M:%S" if self.seconds > 43200 else "%H:%M:%S")
+        is_long = (self.end - self.start).total_seconds() > 43200
+        return time.astimezone(UTC).strftime("%b %d %H:%M:%S" if is_long else "%H:%M:%S")
 
     def ticks(self) -> Iterator[tuple[float, str]]:
+        """With several runs, the start of each comes first, and the round times have the room that is left."""
         step = next((step for step in _STEPS if self.seconds / step <= 7), math.ceil(self.seconds / 7 / 86400) * 86400)
         form = "%H:%M:%S" if step < 60 else "%H:%M" if step < 10800 else "%b %d %H:%M" if step < 86400 else "%b %d"
-        for moment in range(math.ceil(self.start.timestamp() / step) * step, int(self.end.timestamp()) + 1, step):
-            time = datetime.fromtimestamp(moment, UTC)
-            yield self.x(time), time.strftime(form)
+        dated = "%H:%M:%S" if (self.end - self.start).total_seconds() < 3600 else "%b %d %H:%M"
+        times = [(start.astimezone(UTC), dated) for start, _ in self._runs] if self._runs[1:] else []
+        for start, end in self._runs:
+            moments = range(math.ceil(start.timestamp() / step) * step, int(end.timestamp()) + 1, step)
+            times += [(datetime.fromtimestamp(moment, UTC), form) for moment in moments]
+        taken: list[float] = []
+        for time, written in times:
+            if all(abs(self.x(time) - other) >= _LABEL_WIDTH for other in taken):
+                taken.append(self.x(time))
+                yield taken[-1], time.strftime(written)
 
 
 def timeline(report: Figures) -> Markup:
@@ -57,7 +82,8 @@ def timeline(report: Figures) -> Markup:
     parts = [tag("div.row.axis", tag("span", "Time (UTC)"), tag("div", labels), tag("span"))]
     behind = _behind(report, axis)
     used = {phase.name for node in report.nodes for phase in node.phases}
-    parts.append(_head("Nodes", ((name, text) for name, text in _PHASES.items() if name in used)))
+    phases = [(name, text) for name, text in _PHASES.items() if name in used]
+    parts.append(_head("Nodes", phases + [("gap", "between runs, cut short")] * bool(report.runs[1:])))
     parts.append(_nodes(report.nodes, axis, behind))
     if report.workloads:
         keys = [("ready", "Ready"), ("short", "fewer than wanted"), ("down", "none Ready")]
@@ -104,7 +130,7 @@ def _nodes(entries: Sequence[NodeReport], axis: _Axis, behind: Markup) -> Markup
     dense = len(nodes) > _MOST_LABELLED
     height = max(1.0, math.floor(2 * _DENSE_PIXELS / max(1, len(nodes))) / 2)
     every = math.ceil(_LABEL_PIXELS / height) if dense else 1
-    failures = {at for at, row in enumerate(nodes.values()) if any(entry.outcome == "failed" for entry in row)}
+    failures = {at for at, row in enumerate(nodes.values()) if any(map(_has_failed, row))}
     rows = []
     for position, (name, row) in enumerate(nodes.items()):
         failed = position in failures
@@ -123,6 +149,10 @@ def _nodes(entries: Sequence[NodeReport], axis: _Axis, behind: Markup) -> Markup
     return tag("div", drawing, [tag("p.soft", tag("small", " ".join(notes)))] if notes else ())
 
 
+def _has_failed(node: NodeReport) -> bool:
+    return node.outcome == "failed" or (node.outcome == "excluded" and bool(node.message))
+
+
 def _note(row: Sequence[NodeReport]) -> str:
     if row[1:]:
         failed = sum(entry.outcome == "failed" for entry in row)
@@ -132,9 +162,10 @@ def _note(row: Sequence[NodeReport]) -> str:
 
 
 def _phase(node: NodeReport, phase: Phase, axis: _Axis) -> Markup:
-    what = f"{_PHASES[phase.name]} {phase.detail}".strip()
-    text = f"{node.name}: {what} for {lasted((phase.end - phase.start).total_seconds())} from {axis.clock(phase.start)}"
-    why = node.message if phase.name == "failed" else node.reason
+    is_delay = phase.name in DELAYS
+    what = _PHASES[phase.name] if is_delay else f"{_PHASES[phase.name]} {phase.detail}".strip()
+    text = f"{node.name}: {what} for {lasted(phase.seconds)} from {axis.clock(phase.start)}"
+    why = node.message if phase.name == "failed" else phase.detail if is_delay else node.reason
     return _bar(phase.name, axis.span(phase.start, phase.end), f"{text} ({why})" if why else text)
 
 

@@ -1,6 +1,6 @@
 """Counts each workload's Ready pods as they change, and works out what it lost."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
@@ -27,13 +27,15 @@ class _Series:
     last_ready_on: dict[datetime, str] = field(default_factory=dict)  # by the start of an outage
     pods_before: int = 0  # stands in for `replicas` where that cannot be read
     affected: bool = False
+    short_of: int = 0  # its Ready pods before this run took one, until it has as many again
 
 
 class ReadyCounts:
     """Follows every workload, as any may come to lose a pod on one of `nodes`. Only those that do are reported."""
 
-    def __init__(self, pods: Informer[Pod], nodes: Container[str]) -> None:
-        self._pods, self._nodes = pods, nodes
+    def __init__(self, pods: Informer[Pod], nodes: Container[str], on_outage: Callable[[str, str], None]) -> None:
+        """`on_outage` gets a workload that has lost its last Ready pod through this run, and that pod's node."""
+        self._pods, self._nodes, self._on_outage = pods, nodes, on_outage
         self._replicas: dict[str, int] = {}
         self._series: dict[str, _Series] = {}
         self._begun_at: datetime | None = None
@@ -50,7 +52,9 @@ class ReadyCounts:
             leaves = not old.terminating and (new is None or new.terminating)
             lost = leaves or (old.healthy and not (new and new.healthy))
             if lost and not old.finished and node_of(old) in self._nodes:
-                self._series.setdefault(name, _Series()).affected = True
+                series = self._series.setdefault(name, _Series())
+                series.affected = True
+                series.short_of = max(series.short_of, series.samples[-1].ready if series.samples else 0)
             self._count(name, node_of(old))
         if new and (name := object_of(new)) and not (old and object_of(old) == name):
             self._count(name)
@@ -77,16 +81,23 @@ class ReadyCounts:
             series.samples.append(Sample(time=(now := utcnow()), ready=ready, wanted=wanted))
             if last and last.ready and not ready:
                 series.last_ready_on[now] = node
+                if wanted and (series.short_of or name in self._victims()):
+                    self._on_outage(name, node)
+        if ready >= min(series.short_of, wanted):
+            series.short_of = 0
 
     def _note_victims(self) -> None:
-        """A workload whose pod a replacement has preempted is affected too."""
+        for name in self._victims():
+            self._series[name].affected = True
+
+    def _victims(self) -> set[str]:
+        """The workloads whose pod a replacement has preempted. They are affected too."""
 
         def is_replacement(pod: Pod) -> bool:
             series, created = self._series.get(object_of(pod)), pod.metadata.creation_timestamp
             return bool(series and series.affected and created and self._begun_at and created >= self._begun_at)
 
-        for victim in self._preemptions.victims_of(is_replacement):
-            self._series[object_of(victim.pod)].affected = True
+        return {object_of(victim.pod) for victim in self._preemptions.victims_of(is_replacement)}
 
     def starting(self, *, unschedulable_too: bool) -> list[str]:
         """The affected workloads that have yet to regain a pod, and may do so without anyone's help."""
@@ -105,14 +116,14 @@ class ReadyCounts:
                     names.append(name)
         return names
 
-    def reports(self, end: datetime) -> tuple[WorkloadReport, ...]:
+    def reports(self, end: datetime, also: Container[str] = ()) -> tuple[WorkloadReport, ...]:
         self._note_victims()
         reports = (
             measure(name, series.samples, end, series.last_ready_on, self._live(name))
             for name, series in self._series.items()
-            if series.affected
+            if series.affected or (name in also and series.samples)
         )
-        return tuple(sorted(reports, key=_worst_first))
+        return tuple(sorted(reports, key=worst_first))
 
 
 def measure(
@@ -152,6 +163,6 @@ def _is_down(sample: Sample) -> bool:
     return sample.ready == 0 < sample.wanted
 
 
-def _worst_first(item: WorkloadReport) -> tuple[object, ...]:
+def worst_first(item: WorkloadReport) -> tuple[object, ...]:
     share = item.lowest_ready / max(1, item.wanted)
-    return not (item.outages and item.ready_before), -item.seconds_down, -item.pending, share, item.object
+    return not any(outage.node for outage in item.outages), -item.seconds_down, -item.pending, share, item.object

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from vacate.cli.output import say, write
-from vacate.cli.roll import roll_nodes
+from vacate.cli.roll_run import roll_nodes
 from vacate.drain.config import DrainConfig
 from vacate.kube.kinds import DEPLOYMENTS, NODES
 from vacate.kube.kubeconfig import ConnectOptions
