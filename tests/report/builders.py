@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 from vacate.api.maintenance import LostWork
+from vacate.drain.config import DrainConfig
 from vacate.report.figures import Estimate, NodeReport, Phase, RollForecast, Sample
 from vacate.report.file import Report
 from vacate.report.forecast import schedule, settings_of
@@ -48,7 +49,7 @@ def change_document(waves, findings=(), lost_work=(), left_out=(), night=None, *
     planned, seconds = schedule(waves, dict.fromkeys(names, 600), options, 1, night)
     nights = planned[-1].night if planned else None
     forecast = RollForecast(
-        settings=settings_of(options, options.limit(len(names))),
+        settings=settings_of(options, DrainConfig(), options.limit(len(names))),
         until=night and at(night),
         waves=planned,
         estimate=Estimate(seconds=seconds, basis="model", message="A model.", seconds_a_night=night, nights=nights),

@@ -50,10 +50,10 @@ def test_the_confirmation_has_the_worst_first():
         "Warning LocalData: deployment/shop/web: something is wrong",
         "--dry-run explains each warning, and gives its fix.",
         "",
-        "This drains 2 nodes of context prod (https://127.0.0.1:6443), 1 at a time.",
-        "Order: a, b",
+        "This drains 2 nodes of context prod (https://127.0.0.1:6443).",
+        "One at a time: a, b",
         "Command: ssh '{node}' 'sudo reboot'",
-        "Time: about 20m for the drains alone: at least 2 nights of 15m",
+        "Time: about 20m for the drains alone, which is 2 nights of 15m",
     ]
     assert until == f"Until: {document.forecast.until.astimezone():%a %Y-%m-%d %H:%M %Z}, in 15m"
     assert question == "Go ahead? [y/N] "

@@ -94,7 +94,7 @@ async def test_a_replaced_and_a_dropped_node_keep_their_lost_work_once(cluster):
 
     async def replace_machine(node):
         await cluster.client.delete(NODES, node)
-        await Pool.of(cluster, [f"new-{node}"])
+        await Pool.of(cluster, [f"new-{node}"], annotations=m.behaviour(heartbeat="250ms"))
 
     async def on_event(event):
         if event.type == "terminating" and "/second-" in event.pod:

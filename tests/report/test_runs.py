@@ -169,8 +169,8 @@ async def test_a_drain_watches_only_if_asked_and_reports_pods_that_have_nowhere_
     assert (everything, [call for call in proxy.calls if call.path.endswith(("deployments", "jobs"))]) == ([], [])
     assert plain.out.endswith("node/a drained\n")
     once = m.job("once")
-    once["spec"]["backoffLimit"] = 0
-    await cluster.add(once, running=3)
+    once["spec"] |= {"backoffLimit": 1, "parallelism": 2}
+    await cluster.add(once, running=4)
     dry = await cluster.vacate("drain", "b", "--dry-run", f"--report={path}")
     assert (dry.status, path.exists()) == (1, False)
     result = await cluster.vacate("drain", "b", f"--report={path}")
@@ -179,7 +179,7 @@ async def test_a_drain_watches_only_if_asked_and_reports_pods_that_have_nowhere_
     (item,) = report["workloads"]
     assert (result.status, outcomes(report), item["pending"]) == (0, {"b": "drained"}, 2)
     assert "unschedulable" in item["pendingReason"] and item["outages"][0]["end"] is None
-    assert [(lost["outcome"], lost["pods"]) for lost in report["lostWork"]] == [("Failed", 1)]
+    assert [(lost["outcome"], lost["pods"]) for lost in report["lostWork"]] == [("Failed", 2)]
     assert f"; failed: job/{cluster.namespace}/once." in result.err
     assert report["secondsWaited"] < observer.WAIT_SECONDS
 

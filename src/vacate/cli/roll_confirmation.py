@@ -61,8 +61,7 @@ def _facts(report: Figures, forecast: RollForecast, context: str, command: Seque
     taken, total = sum(len(wave.nodes) for wave in forecast.waves), len(report.nodes)
     count = counted(total, "node") if taken == total else f"{taken} of {total} nodes"
     cluster = f"context {context} ({report.server})" if context else report.server
-    widest = max((len(wave.nodes) for wave in forecast.waves), default=1)
-    lines = _wrapped(f"This drains {count} of {cluster}, {widest} at a time.", 3)
+    lines = _wrapped(f"This drains {count} of {cluster}.", 3)
     lines += _wrapped(_order(forecast.waves), 2)
     if excluded := [node.name for node in report.nodes if node.outcome == "excluded"]:
         lines += _wrapped(f"Excluded: {name_some(excluded, 3)}", 1)
@@ -75,9 +74,10 @@ def _facts(report: Figures, forecast: RollForecast, context: str, command: Seque
 
 
 def _order(waves: Sequence[Wave]) -> str:
-    if all(len(wave.nodes) == 1 for wave in waves):
-        return f"Order: {', '.join(wave.nodes[0] for wave in waves)}"
-    return f"Order, in {counted(len(waves), 'wave')}: {'; then '.join(', '.join(wave.nodes) for wave in waves)}"
+    if (widest := max((len(wave.nodes) for wave in waves), default=1)) == 1:
+        return f"One at a time: {', '.join(wave.nodes[0] for wave in waves)}"
+    order = "; then ".join(", ".join(wave.nodes) for wave in waves)
+    return f"Up to {widest} at a time, in {counted(len(waves), 'wave')}: {order}"
 
 
 def _wrapped(text: str, most: int, rest: str = " ...") -> list[str]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from vacate.admission.waves import Waves
 from vacate.clock import utcnow
+from vacate.drain.config import DrainConfig
 from vacate.drain.eviction import grace_period
 from vacate.drain.filters import pods_to_remove
 from vacate.durations import format_duration
@@ -24,7 +25,7 @@ from vacate.text import counted
 _START_SECONDS = 30  # for a replacement to become Ready
 _WAITS = "waits for postponing pods, people's holds, windows and gates"
 _MODEL = (
-    f"No node has been timed yet, so this is a model of the drains alone: each pod uses its whole grace period, its "
+    f"No node has been timed yet, so this is a model: each pod uses its whole grace period, its "
     f"replacement is Ready {_START_SECONDS}s later, and pods under one PDB leave as many at a time as it allows. "
     f"It leaves out the command, the hooks, the node's return, and {_WAITS}."
 )
@@ -57,7 +58,7 @@ def with_forecast(report: Report, roll: Roll, *, checked: bool) -> Report:
     # The plan counts a gang's loss once, so these add up.
     lost = {name: work for name, work in plan.lost_work.items() if name in taken}
     forecast = RollForecast(
-        settings=settings_of(fleet.options, fleet.limit),
+        settings=settings_of(fleet.options, roll.evictions.config, fleet.limit),
         until=fleet.options.until,
         waves=planned,
         estimate=estimate,
@@ -119,7 +120,7 @@ def schedule(
     return tuple(planned), total
 
 
-def settings_of(options: RollOptions, limit: int) -> dict[str, str]:
+def settings_of(options: RollOptions, drain: DrainConfig, limit: int) -> dict[str, str]:
     settings = {"command": _without_secrets(options.command) if options.command else "a program's callback"}
     settings |= {hook: _without_secrets(words) for hook in HOOKS if (words := getattr(options, hook))}
     is_share = options.max_unavailable != str(limit)
@@ -132,6 +133,11 @@ def settings_of(options: RollOptions, limit: int) -> dict[str, str]:
     for name in ("expect_reboot", "expect_replacement", "ignore_pools"):
         settings[name] = "yes" if getattr(options, name) else ""
     settings |= {"expect_change": ", ".join(options.expect_changes), "fail_on": ", ".join(options.fail_on)}
+    for name in ("force", "delete_emptydir_data", "disable_eviction"):  # those that lose data or break a PDB
+        settings[name] = "yes" if getattr(drain, name) else ""
+    settings["delete_after"] = format_duration(drain.delete_after) if drain.delete_after else ""
+    settings["grace_period"] = format_duration(drain.grace_period) if drain.grace_period >= 0 else ""
+    settings |= {"surge": "" if drain.surges else "no", "reason": drain.reason}
     return {name.replace("_", "-"): value for name, value in settings.items() if value}
 
 

@@ -38,9 +38,9 @@ def render_forecast(report: Figures, forecast: RollForecast) -> str:
         *([lost_work_table("Would lose work", forecast.lost_work, report.nodes)] if forecast.lost_work else ()),
         *_findings("Would postpone a node", postponing),
         *_findings("Other warnings", others),
-        *([_waves(forecast, report.nodes)] if forecast.waves else ()),
         *([table("Nodes left out", ("Node", "Why"), _left_out(left_out))] if left_out else ()),
         _settings(forecast),
+        *([_waves(forecast, report.nodes)] if forecast.waves else ()),
     ]
     footer = (
         "A forecast from the cluster as it was then: nothing was changed. A node starts as soon as another is back, "
@@ -59,7 +59,7 @@ def _tiles(forecast: RollForecast, blockers: int) -> Iterable[Markup]:
         postponed = len({name for item in forecast.findings if item.code == "Postponed" for name in item.nodes})
         yield tile(str(blockers), "blocker" if blockers == 1 else "blockers", "bad" if blockers else "good")
         yield tile(str(down), f"workload{'' if down == 1 else 's'} would go down", "bad" if down else "good")
-        yield lost_work_tile(forecast.lost_work, "would be lost")
+        yield lost_work_tile(forecast.lost_work, "would be lost", "would fail")
         yield tile(str(postponed), f"node{'' if postponed == 1 else 's'} would be postponed", "warn" * bool(postponed))
     estimate = forecast.estimate
     what = "for the drains alone" if estimate.basis == "model" else "by earlier runs' times"
@@ -129,7 +129,7 @@ def _waves(forecast: RollForecast, nodes: Sequence[NodeReport]) -> Markup:
         "Pods",
         "Nodes (red: blocked or an outage; amber: work at stake)",
     )
-    return tag("div.waves", table("Order", titles, rows, is_open=len(rows) <= 60))
+    return tag("div.waves", table("Waves, in order", titles, rows, is_open=True))
 
 
 def _left_out(nodes: Iterable[NodeReport]) -> list[list[str]]:
@@ -141,4 +141,5 @@ def _left_out(nodes: Iterable[NodeReport]) -> list[list[str]]:
 
 def _settings(forecast: RollForecast) -> Markup:
     rows = [*forecast.settings.items(), *([("until", f"{utc(forecast.until)} UTC")] if forecast.until else ())]
-    return table("Settings", ("Setting", "Value"), rows, is_open=True)
+    items = (tag("span", tag("span.soft", name), " ", value) for name, value in rows)
+    return tag("section.card", tag("h2", "Settings"), tag("div.settings", items))

@@ -22,6 +22,7 @@ from vacate.report.runs import joined
 from vacate.report.workloads import ReadyCounts
 from vacate.roll.events import RollEvent
 from vacate.tasks import Wakeup, gather, until
+from vacate.tenants.index import Tenants
 from vacate.tenants.losses import Losses
 from vacate.tenants.tenancy import follow_tenants
 from vacate.tenants.work import added_up
@@ -60,7 +61,7 @@ class Observer:
         self._ended: tuple[datetime, Outcome, str] | None = None
         self._watched_until: datetime | None = None
         self._roll: Roll | None = None
-        self._losses: Losses | None = None  # of a drain; a roll counts its own
+        self._tenants: tuple[Tenants, Losses] | None = None  # of a drain; a roll counts its own losses
         self._missing: set[str] = set()
         self._earlier: Figures | None = None
         self.has_started_node = False
@@ -70,10 +71,8 @@ class Observer:
         if self._roll and event.type in ("paused", "started"):
             self._nodes.add_waits(self._roll.admitter.waits, event.time)
         self._nodes.add(event)
-        if self._losses and isinstance(event, Event):
-            self._losses.on_event(event)
-            if lost := self._losses.by_node.pop(event.node, ()):
-                self._nodes.add_lost_work(event.node, lost)
+        if self._tenants and isinstance(event, Event):
+            self._count_losses(event, *self._tenants)
         self.has_started_node |= event.type == "started"
         if event.type == "completed":
             self.end("completed")
@@ -106,6 +105,13 @@ class Observer:
         """From now on the report covers the runs of this one too."""
         self._earlier = earlier
         self._nodes.add_earlier(earlier.nodes, earlier.watched_until)
+
+    def _count_losses(self, event: Event, tenants: Tenants, losses: Losses) -> None:
+        if event.type == "queued" and self._pods and (pod := self._pods.get(event.pod)):
+            tenants.note_evicting(pod)  # several pods of one Job may together use up its retries
+        losses.on_event(event)
+        if lost := losses.by_node.pop(event.node, ()):
+            self._nodes.add_lost_work(event.node, lost)
 
     def _on_outage(self, workload: str, node: str) -> None:
         self.changed.set()
@@ -142,7 +148,7 @@ class Observer:
         async with AsyncExitStack() as stack:
             if pods is None:
                 pods = await stack.enter_async_context(Informer(client, PODS))
-                _, self._losses, _ = await stack.enter_async_context(follow_tenants(client, pods))
+                self._tenants = (await stack.enter_async_context(follow_tenants(client, pods)))[:2]
             counts = ReadyCounts(pods, self._nodes.in_progress, self._on_outage)
             await gather(_follow_replicas(stack, client, kind, counts) for kind in _SCALED)
             self._pods, self._counts, self._started = pods, counts, utcnow()

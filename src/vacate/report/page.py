@@ -93,11 +93,11 @@ def tile(figure: str, text: str, style: str = "") -> Markup:
     return tag("div.card", tag(f"b.{style}", figure), text)
 
 
-def lost_work_tile(lost: Sequence[LostWork], text: str) -> Markup:
+def lost_work_tile(lost: Sequence[LostWork], text: str, fate: str) -> Markup:
     seconds, failed = sum(item.pod_seconds for item in lost), sum(item.outcome == "Failed" for item in lost)
     if devices := sum(item.device_seconds for item in lost):
         text += f", and {_hours(devices)} device-hours"
-    text += f"; {failed} failed for good" if failed else ""
+    text += f"; {failed} {fate} for good" if failed else ""
     return tile(_hours(seconds), f"pod-hours {text}", "bad" if failed else "warn" if lost else "")
 
 
@@ -146,7 +146,7 @@ def _lost_row(item: LostWork, where: Mapping[str, set[str]]) -> list[object]:
 
 
 def _tiles(report: Figures) -> Iterable[Markup]:
-    lost = lost_work_tile(report.lost_work, "lost")
+    lost = lost_work_tile(report.lost_work, "lost", "failed")
     if report.command == "history":
         failed = sum(node.outcome == "failed" for node in report.nodes)
         yield tile(str(len(report.nodes)), "Maintenances")

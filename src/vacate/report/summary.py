@@ -61,14 +61,13 @@ def describe_excluded(node: NodeReport) -> str:
 
 def describe_estimate(forecast: RollForecast) -> str:
     estimate = forecast.estimate
-    is_model = estimate.basis == "model"
-    text = f"about {roughly(estimate.seconds)}" + (" for the drains alone" if is_model else "")
+    text = f"about {roughly(estimate.seconds)}" + (" for the drains alone" if estimate.basis == "model" else "")
     if estimate.seconds_a_night is None or not forecast.waves:
         return text
     night = roughly(estimate.seconds_a_night)
     if not estimate.nights:
         return f"{text}; some nodes would not fit in a night of {night}"
-    return f"{text}: {'at least ' if is_model else ''}{counted(estimate.nights, 'night')} of {night}"
+    return f"{text}, which is {counted(estimate.nights, 'night')} of {night}"
 
 
 def went_down(item: WorkloadReport) -> bool:

@@ -33,7 +33,7 @@ _PHASES = {
 
 
 class _Axis:
-    """The time between two runs is cut short, or three nights would be three slivers."""
+    """The time between two runs is cut short, or three nights would be three slivers. A short run is stretched."""
 
     def __init__(self, report: Figures) -> None:
         self.start, self.end = report.started_at, report.watched_until
@@ -42,7 +42,8 @@ class _Axis:
         self._runs = list(zip(self._times[::2], self._times[1::2], strict=True))
         lengths = [max((end - start).total_seconds(), 0.001) for start, end in self._runs]
         self.seconds, cut = sum(lengths), min(_CUT, 0.3 * _WIDTH / len(lengths))
-        scale = (_WIDTH - cut * (len(lengths) - 1)) / self.seconds
+        lengths = [max(length, max(lengths) / 3) for length in lengths]  # a run that failed at once still shows
+        scale = (_WIDTH - cut * (len(lengths) - 1)) / sum(lengths)
         self._edges = [*accumulate((width for length in lengths for width in (length * scale, cut)), initial=0.0)][:-1]
 
     def x(self, time: datetime) -> float:
