@@ -13,7 +13,7 @@ from vacate import RollError
 from vacate.api.rule import RolloutStatus
 from vacate.kube import kinds
 from vacate.kube.objects import Node, NodeMeta
-from vacate.roll.command import is_session_on
+from vacate.roll.command import Command, is_session_on
 from vacate.sandbox import manifests as m
 from vacate.sandbox.stage import until
 
@@ -221,7 +221,7 @@ SESSIONS = {
 
 @pytest.mark.parametrize(("command", "expected"), SESSIONS.items())
 def test_which_commands_cannot_outlive_a_reboot(command, expected):
-    assert is_session_on(command.split(), Node(NodeMeta("a"))) == expected
+    assert is_session_on(Command(command.split()), Node(NodeMeta("a"))) == expected
 
 
 @pytest.mark.parametrize("program", ["ssh", "playbook"])

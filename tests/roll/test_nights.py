@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.roll.scene import Pool
+from vacate.api.keys import ROLL
 from vacate.cli.roll import roll
 from vacate.clock import utcnow
 from vacate.errors import ConfigError
@@ -154,6 +155,16 @@ async def test_a_pause_and_a_deadline_let_the_command_finish_and_abandon_a_drain
         await rolling
     assert (pool.ran, await pool.cordoned()) == (["a", "b", "after:b:", "after:c:"], [])
     assert run_status(await cluster.client.list(NODES))["night"][:2] == (False, False)
+
+
+async def test_one_slow_drain_does_not_stop_every_later_night(cluster):
+    pool = await Pool.of(cluster, "abc")
+    await pool.roll(pause_after=1)
+    state = json.loads((await cluster.node("a")).annotations[ROLL]) | {"seconds": 7200}
+    await cluster.patch_node("a", {"metadata": {"annotations": {ROLL: json.dumps(state)}}})
+    with pytest.raises(RollStoppedError, match="another node would take about 2h"):
+        await pool.roll(until=utcnow() + 60 * MINUTE)
+    assert pool.ran == ["a", "b"]
 
 
 BAD_FILES = {

@@ -20,6 +20,7 @@ class NodeResult(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True
     baseline: Baseline | None = None
     daemon_sets: tuple[str, ...] = ()
     workloads: WorkloadsBefore | None = None
+    started_at: Annotated[datetime, msgspec.Meta(tz=True)] | None = None  # for a rollout's expected end
 
 
 def read_result(node: Node | None, key: str) -> NodeResult:

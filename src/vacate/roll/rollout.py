@@ -313,7 +313,9 @@ class Roll:
 
     def _too_late(self, start: datetime) -> Stop | None:
         is_left = any(name not in self._active for name in self.fleet.unfinished)
-        return deadline_stop(self._options.until, self.fleet.states.values(), start) if is_left else None
+        # A drain can be given up. So a run's first is tried, or one slow drain would stop every later night.
+        late = deadline_stop(self._options.until, self.fleet.states.values(), start, is_drained=not self._started)
+        return late if is_left else None
 
     def _stop_softly(self, why: Stop) -> None:
         """The nodes in progress go on."""

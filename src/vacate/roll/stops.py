@@ -76,11 +76,14 @@ def pause_stop(roll: str, nodes: Iterable[Node]) -> Stop | None:
 def deadline_stop(
     until: datetime | None, states: Iterable[RollState], start: datetime, *, is_drained: bool = False
 ) -> Stop | None:
-    """Whether work that begins at `start` may be expected to end too late. Before one node has finished, none is."""
+    """Whether work that begins at `start` may be expected to end too late. Before one node has finished, none is.
+
+    With `is_drained`, only the command and the node's return count.
+    """
     if until is None:
         return None
     if start >= until:
-        return Stop("Until", f"no node can start before {timestamp(until)} (--until)")
+        return Stop("Until", f"there is no time for another node before {timestamp(until)} (--until)")
     timed = [state for state in states if state.seconds is not None and state.finished and state.drained]
     if is_drained:
         times = [
