@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tests.planning.random_clusters import GPU, SLOT, nudge
 from tests.planning.snapshots import ZONE
-from vacate.errors import ApiError
+from vacate.errors import ApiError, NotFoundError
 from vacate.kube import kinds
 from vacate.sandbox import manifests as m
 
@@ -54,7 +54,6 @@ class Remedies:
                 await client.patch(kinds.PDBS, kept, nudge(), namespace)
             case "EvictionDenied" if subject == "validatingadmissionpolicy/stay":
                 await cluster.label_namespace({"evictions": None})
-                cluster.options = replace(cluster.options, retry_denied=True)  # the drain has given up on those pods
             case "QuotaFull" | "ReplacementRefused" if subject.startswith("resourcequota/"):
                 await client.delete(kinds.QUOTAS, _name(subject), namespace)
             case "ReplacementRefused" if "PodSecurity" in words:
@@ -67,7 +66,8 @@ class Remedies:
                     await cluster.add_global(m.manifest("scheduling.k8s.io/v1", "PriorityClass", namespace, value=10))
             case "NotReady":
                 patch = {"metadata": {"annotations": m.behaviour(ready="true")}}
-                await client.patch(kinds.PODS, pods[-1], patch, namespace)
+                with suppress(NotFoundError):  # an earlier remedy has let the drain evict it
+                    await client.patch(kinds.PODS, pods[-1], patch, namespace)
             case "Overdue" | "Preemption":
                 for name in pods[-1:] or map(_name, cause.pods):
                     await client.delete(kinds.PODS, name, namespace, gracePeriodSeconds=0)

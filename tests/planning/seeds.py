@@ -155,11 +155,13 @@ class Drain:
 
     async def resume(self, rounds):
         """As `outcome`, for one that may have ended since it was last looked at."""
-        has_ended = self._task.done() and not self._task.exception() and self._options == self._cluster.options
+        task = self._task
+        has_ended = task and task.done() and not task.exception() and self._options == self._cluster.options
         return "" if has_ended else await self.outcome(rounds)
 
     async def stop(self):
         await stop(*filter(None, [self._task]))
+        self._task = None
 
 
 async def unblock(seed, cluster, drain, tally):
@@ -171,6 +173,8 @@ async def unblock(seed, cluster, drain, tally):
         if not (removed := await remedies.remove(node.causes)):
             break
         tally.roots.update(removed)
+        if removed & {"EvictionDenied", "OverlappingBudgets"}:  # a drain gives up on such pods, so it is run again
+            await drain.stop()
         if not await drain.resume(ROUNDS):
             tally.answers[len(answers)] += 1
             return

@@ -13,6 +13,7 @@ from vacate.admin.why.explanation import Explanation
 from vacate.admin.why.objects import Attachment, Event
 from vacate.admin.why.targets import ANY_DRAIN, target_of
 from vacate.admin.why.work import roll_causes
+from vacate.api.keys import SURGED
 from vacate.cli.why import render
 from vacate.drain.webhooks import sees
 from vacate.kube.objects import WebhookRule
@@ -47,8 +48,8 @@ def unplaced():
     return builder.pdb("web", 1)
 
 
-def short(replicas, status=None):
-    return scene().run("web", "a").pdb("web", 1).controller("web", "Deployment", status, replicas=replicas)
+def short(replicas, status=None, **spec):
+    return scene().run("web", "a", **spec).pdb("web", 1).controller("web", "Deployment", status, replicas=replicas)
 
 
 def marked(value, node=KARPENTERS, key="karpenter.sh/do-not-disrupt"):
@@ -106,6 +107,7 @@ CASES = {
     "a PDB demands every replica": (short(1), {}, "stuck BudgetNeverAllows"),
     "it only seems to, as one is missing": (short(2), {}, "waiting NotCreated"),
     "and is refused": (short(2, REFUSED), {}, "stuck ReplacementRefused"),
+    "so is a surge": (short(1, REFUSED, labels={SURGED: "true"}), {}, "stuck ReplacementRefused"),
     "a PDB not yet counted": (
         scene().run("web", "a").pdb("web", 0, meta={"generation": 1}),
         {},

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from vacate.api.keys import SURGED
 from vacate.drain.config import DrainConfig
 from vacate.drain.filters import daemon_set_of, stays_if_it_returns, tier
 from vacate.drain.pdbs import needs_disruption, pdbs_of
@@ -117,7 +118,7 @@ class Context:
 
     def missing(self, workload: WorkloadId | None) -> int:
         """How many pods it has yet to create. If its size is not known, one for each that is stopping."""
-        pods = [pod for pod in self._pods_of.get(workload, ()) if not pod.finished]
+        pods = [pod for pod in self._pods_of.get(workload, ()) if not (pod.finished or SURGED in pod.labels)]
         stopping = sum(pod.terminating for pod in pods)
         controller = self.snapshot.workloads.get(workload) if workload else None
         return max(0, pods_wanted(controller) - len(pods) + stopping) if controller else stopping

@@ -169,7 +169,9 @@ class NodeCauses:
             yield self._comeback(pod, "possible", "may come back each time it is evicted")
 
     def _not_evicted(self) -> Cause:
-        message = "Kubernetes would let it go, so no drain is running, or the drain has not come to it or leaves it"
+        message = (
+            "Kubernetes would let it go, so no drain is running, or it has skipped the pod or has yet to come to it"
+        )
         fix = f"To evict it: vacate drain {self._node.name} --ignore-daemonsets"
         return root("NotEvicted", "possible", f"node/{self._node.name}", message, "whoever drains the node", fix)
 
