@@ -116,7 +116,7 @@ def test_who_held_a_node_back_and_for_how_long():
         "2 nodes held back:",
         "  b was postponed for 4s: pod ml/x",
         "  a was postponed for 3s: pod ml/y",
-        "  a waited for its notice for 2s",
+        "1 node waited up to 2s while pods had notice.",
     ]
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 import vacate
 from tests.roll.scene import SELECTOR, Pool
-from vacate.kube.kinds import NODES
+from vacate.kube.kinds import NODES, PODS
 from vacate.report.file import decode
 from vacate.sandbox import manifests as m
 from vacate.sandbox.stage import until
@@ -168,3 +168,22 @@ async def test_an_outage_stops_the_roll_if_it_is_told_to(cluster, door):
 
     assert f"deployment/{cluster.namespace}/a lost its last Ready pod, on node a, so no further node starts" in said
     assert ("b" in pool.ran, "b" in await pool.cordoned()) == (False, False)
+
+
+async def test_an_outage_that_is_not_the_rolls_doing_does_not_stop_it(cluster):
+    pool = await Pool.of(cluster, "a")
+    await cluster.add(m.deployment("web"), running=1)
+    await cluster.add_nodes("spare")
+    await Pool.of(cluster, "b")
+    await cluster.add(m.deployment("other", 2, affinity=m.prefer("b")), running=3)
+
+    async def action(node):
+        if node == "b":  # web has been moved, and was whole again
+            (pod,) = await cluster.pods(labels="app=web")
+            await cluster.client.delete(PODS, pod.name, cluster.namespace, gracePeriodSeconds=0)
+            await cluster.add(running=3)
+
+    async with cluster.connect() as connected:
+        report = await connected.roll(action, name="os", selector=SELECTOR, fail_on=["outage"], plan=False)
+
+    assert (report.outcome, report.workloads[0].outages[0].node, await pool.cordoned()) == ("completed", "spare", [])

@@ -227,3 +227,15 @@ async def test_two_replicas_without_a_pdb_keep_one_ready(cluster, flags, fewest)
         result = await running.result()
 
     assert (result.status, seen.fewest_ready) == (0, fewest)
+
+
+async def test_a_run_in_which_no_node_needs_anything_says_one_line(cluster):
+    pool = await Pool.of(cluster, "ab")
+
+    idle = await cluster.vacate(*pool.arguments("--only-if=false"))
+    some = await cluster.vacate(*pool.arguments("--only-if=test {node} = b"))
+
+    assert (idle.status, idle.out, idle.err) == (0, "Nothing to do: 2 nodes needed nothing (--only-if).\n", "")
+    lines = some.out.splitlines()
+    assert lines[:2] == ["rolling 2 nodes", "node/a skipped: its --only-if command exited with 1"]
+    assert (lines[-1], pool.ran) == ("1 node needed nothing (--only-if).", ["b"])

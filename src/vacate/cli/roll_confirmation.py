@@ -51,6 +51,7 @@ def _risks(forecast: RollForecast, warnings: Sequence[str]) -> list[tuple[str, s
             title = _TITLES.get(code, f"Warning {code}")
             risks.append((f"{title} ({len(objects)})" if len(objects) > 1 else title, detail))
     others = [("Will have to wait", forecast.obstacle)] if forecast.obstacle else []
+    warnings = [text for text in warnings if not (forecast.obstacle and forecast.obstacle in text)]
     others += [("Warning", text) for text in warnings[:2]]
     others += [(f"And {counted(len(warnings) - 2, 'more warning')}", "")] if warnings[2:] else []
     worst = sum(bool(by_code[code]) for code in _TITLES)

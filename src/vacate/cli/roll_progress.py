@@ -54,6 +54,7 @@ class RollProgress:
         self._started = monotonic()
         self._done = self._total = 0
         self._eta: datetime | None = None
+        self._left = ""  # as it was last said
         self._pause, self._begun = "", False
         self._doing: dict[str, str] = {}  # replaced whole, as the terminal is drawn from another thread
         if not as_json and on_terminal():
@@ -87,7 +88,8 @@ class RollProgress:
                 self._live.print(line, style.get(event.type, ""))
         elif line := describe(event):
             say(line, sys.stderr if event.type in ("paused", "waiting", "returning", "dropped", "halted") else None)
-            if event.eta and (left := time_left(event.eta, event.time)):
+            if event.eta and (left := time_left(event.eta, event.time)) not in ("", self._left):
+                self._left = left
                 say(left, sys.stderr)
 
     def _track(self, event: RollEvent) -> None:

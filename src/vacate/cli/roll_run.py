@@ -106,10 +106,11 @@ class _Terminal(FrontEnd):
     async def confirm(self, roll: Roll, forecast: Callable[[], Report]) -> bool:
         if not self._asks:
             return True
-        warnings, self._warnings, self._asks = [event.message for event in self._warnings], [], False
-        context = load_endpoint(self._connection).context
+        warnings, context = [event.message for event in self._warnings], load_endpoint(self._connection).context
         if await ask(confirmation(forecast(), context, roll.fleet.options.command, warnings)):
+            self._stop_asking()  # the screen may have cut its warnings short
             return True
+        self._warnings.clear()
         say("Nothing was changed.", sys.stderr)
         self.status = 1
         return False

@@ -51,7 +51,7 @@ def with_forecast(report: Report, roll: Roll, *, checked: bool) -> Report:
     estimate = Estimate(
         seconds=round(total),
         basis="earlierRuns" if timed else "model",
-        message=how,
+        message=how if night is None else f"{how} A night is as long as from now to --until.",
         seconds_a_night=night and round(night),
         nights=nights,
     )

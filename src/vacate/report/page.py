@@ -15,7 +15,9 @@ from vacate.report.summary import (
     delays,
     describe_excluded,
     describe_gap,
+    describe_notices,
     describe_outages,
+    is_held_back,
     lasted,
     node_outcomes,
     pods_moved,
@@ -37,7 +39,7 @@ _MOST_OPEN = 12  # rows of a table that starts unfolded
 _STYLES = {"completed": "good", "planned": "good", "failed": "bad", "blocked": "bad", "killed": "bad"}
 _WORKLOAD_TITLES = ("Workload", "Wanted", "Ready before", "Lowest", "After", "Down", "Degraded", "Pending", "")
 _NODE_TITLES = ("Node", "Outcome", "Started", "Drained", "Returned", "Pods moved", "")
-_WORST_NODES = ("failed", "unfinished", "excluded", "dropped")
+_WORST_NODES = ("unfinished", "excluded", "dropped")
 _RUNNING = "The roll was still running when it wrote this. If it is not now, it was killed: run it again."
 
 Note = tuple[str, str]  # a name, and what is said of it
@@ -62,7 +64,7 @@ def render_page(report: Figures) -> str:
     if report.workloads:
         body.append(table("Workloads", _WORKLOAD_TITLES, [*map(_workload_row, report.workloads)]))
     if report.nodes:
-        nodes = report.nodes if history else sorted(report.nodes, key=lambda node: node.outcome not in _WORST_NODES)
+        nodes = report.nodes if history else sorted(report.nodes, key=_needs_no_look)
         body.append(table("Maintenances" if history else "Nodes", _NODE_TITLES, [*map(_node_row, nodes)]))
     if not history:
         waited = f", and for {lasted(report.seconds_waited)} after it" if report.seconds_waited >= 0.1 else ""
@@ -183,8 +185,13 @@ def _notes(report: Figures) -> list[tuple[str, Sequence[Note]]]:
             [(w.object, f"has {counted(w.pending, 'pod')} Pending: {w.pending_reason or 'starting'}") for w in pending],
         ),
         ("soft", delays(report)),
+        ("soft", [("", notices)] if (notices := describe_notices(report)) else []),
         ("soft", [("", f"Pods were not watched from {describe_gap(gap)}") for gap in gaps]),
     ]
+
+
+def _needs_no_look(node: NodeReport) -> tuple[bool, bool]:
+    return node.outcome != "failed", not (node.outcome in _WORST_NODES or is_held_back(node))
 
 
 def _run_row(number: int, run: Run, report: Figures) -> list[object]:

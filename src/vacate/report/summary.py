@@ -3,12 +3,12 @@
 from collections import Counter
 
 from vacate.durations import format_duration, timestamp
-from vacate.report.figures import DELAYS, Figures, Gap, NodeReport, RollForecast, WorkloadReport
+from vacate.report.figures import Figures, Gap, NodeReport, RollForecast, WorkloadReport
 from vacate.tenants.work import describe_losses
 from vacate.text import counted, name_some
 
 _OUTCOMES = {"notStarted": "not started", "upToDate": "up to date", "notNeeded": "needed nothing"}
-_DELAYS = {"notice": "waited for its notice", "postponed": "was postponed", "heldByPerson": "was held by a person"}
+_DELAYS = {"postponed": "was postponed", "heldByPerson": "was held by a person"}
 
 
 def lasted(seconds: float) -> str:
@@ -44,15 +44,26 @@ def spell_outcome(outcome: str) -> str:
 
 
 def delays(report: Figures) -> list[tuple[str, str]]:
-    """The nodes that others held back, each with a sentence. Notices come last, as every node has one."""
+    """The nodes that pods or people held back, each with a sentence, the longest first."""
     found = []
     for node in report.nodes:
-        for name in DELAYS:
+        for name, what in _DELAYS.items():
             if phases := [phase for phase in node.phases if phase.name == name]:
                 seconds = sum(phase.seconds for phase in phases)
-                cause = "" if name == "notice" else f": {phases[-1].detail}"
-                found.append((name == "notice", -seconds, node.name, f"{_DELAYS[name]} for {lasted(seconds)}{cause}"))
-    return [(name, text) for _, _, name, text in sorted(found)]
+                found.append((-seconds, node.name, f"{what} for {lasted(seconds)}: {phases[-1].detail}"))
+    return [(name, text) for _, name, text in sorted(found)]
+
+
+def describe_notices(report: Figures) -> str:
+    """In one sentence, as every node has one."""
+    waits = [sum(phase.seconds for phase in node.phases if phase.name == "notice") for node in report.nodes]
+    count = sum(map(bool, waits))
+    return f"{counted(count, 'node')} waited up to {lasted(max(waits))} while pods had notice." if count else ""
+
+
+def is_held_back(node: NodeReport) -> bool:
+    """Pods or people kept it from being finished."""
+    return node.outcome in ("notStarted", "unfinished") and any(phase.name in _DELAYS for phase in node.phases)
 
 
 def describe_excluded(node: NodeReport) -> str:
@@ -120,6 +131,9 @@ def summary(report: Figures) -> list[str]:
         lines.append(f"{counted(len(dict(held)), 'node')} held back:")
         lines += [f"  {name} {text}" for name, text in held[:3]]
         lines += [f"  and {len(held) - 3} more"] if held[3:] else []
+    lines += filter(None, [describe_notices(report)])
+    if skipped := sum(node.outcome == "notNeeded" for node in report.nodes):
+        lines.append(f"{counted(skipped, 'node')} needed nothing (--only-if).")
     if excluded := [node.name for node in report.nodes if node.outcome == "excluded"]:
         lines.append(f"Excluded: {name_some(excluded)}.")
     gaps = [gap for gap in report.not_watched if gap.code != "BetweenRuns"]

@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from vacate.report.figures import DELAYS, Figures, NodeReport, Phase, WorkloadReport
 from vacate.report.markup import Markup, tag
-from vacate.report.summary import lasted, spell_outcome, went_down
+from vacate.report.summary import is_held_back, lasted, spell_outcome, went_down
 from vacate.text import counted
 
 _WIDTH = 1000  # of a track, in its own units
@@ -16,6 +16,7 @@ _CUT, _LABEL_WIDTH = 24, 110  # the time between two runs, and a label of the ax
 _THINNEST = 2.0  # so that a second in a day still shows
 _MOST_LABELLED = 30  # with more nodes the rows shrink, so that the whole run stays on one screen
 _DENSE_PIXELS, _LABEL_PIXELS = 450, 18
+_MOST_HELD_BACK = 10  # nodes that keep their label
 _MOST_CHARTED = 25  # workloads, beside those that went down
 _STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
 _PHASES = {
@@ -132,17 +133,19 @@ def _nodes(entries: Sequence[NodeReport], axis: _Axis, behind: Markup) -> Markup
     height = max(1.0, math.floor(2 * _DENSE_PIXELS / max(1, len(nodes))) / 2)
     every = math.ceil(_LABEL_PIXELS / height) if dense else 1
     failures = {at for at, row in enumerate(nodes.values()) if any(map(_has_failed, row))}
+    held_back = [at for at, row in enumerate(nodes.values()) if is_held_back(row[0])]
+    named = failures.union(held_back[:_MOST_HELD_BACK])
     rows = []
     for position, (name, row) in enumerate(nodes.items()):
-        failed = position in failures
-        crowded = not failures.isdisjoint(range(position - every // 2, position + every // 2 + 1))
+        failed, is_named = position in failures, position in named
+        crowded = not named.isdisjoint(range(position - every // 2, position + every // 2 + 1))
         bars = [_phase(entry, phase, axis) for entry in row for phase in entry.phases]
-        label = name if failed or not (position % every or crowded) else ""
-        note = "" if dense and not failed else _note(row)
+        label = name if is_named or not (position % every or crowded) else ""
+        note = "" if dense and not is_named else _note(row)
         style = "span.bad" if failed else "span"
         cells = tag(style, label, title=label), _track(bars), tag("span.bad" if failed else "span.soft", note)
-        # A failed node keeps a row that is high enough for its name.
-        own = f"--height:{_LABEL_PIXELS}px" if dense and failed else ""
+        # A node that failed or is held back keeps a row that is high enough for its name.
+        own = f"--height:{_LABEL_PIXELS}px" if dense and is_named else ""
         rows.append(tag("div.row.node", cells, style=own, title=name if dense else ""))
     notes = [f"Only some of the {len(nodes)} rows are labelled: point at one, or see the table below."] * dense
     notes += [f"Not drawn: {counted(idle, 'node')} with no recorded phase."] * bool(idle)
