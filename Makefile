@@ -11,12 +11,13 @@ OLD_KUBERNETES := 1.21
 FAULTS ?= 1000
 BENCH ?= drain roll batch controller plan
 
-.PHONY: help install demo test lint e2e bench soak seeds fleets test-versions
+.PHONY: help install demo test lint docs e2e bench soak seeds fleets test-versions
 
 help:
 	@echo "make demo           drain a node of a real control plane on 127.0.0.1"
 	@echo "make test           run the tests"
 	@echo "make lint           check style, types and import layers"
+	@echo "make docs           generate the CRDs, and the references of commands and resources"
 	@echo "make e2e            drain and reboot real nodes under traffic; needs root. SCENE=WORD picks scenes"
 	@echo "make bench          run the benchmarks. BENCH=NAME picks some, ARGS=--help lists their options"
 	@echo "make soak           run the controller, its rules and roll through 1,000 injected faults, or FAULTS=N"
@@ -50,6 +51,10 @@ lint: $(READY)
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy" --strict src
 	"$(BIN)/lint-imports"
+
+docs: $(READY)
+	"$(BIN)/python" -m vacate.api.crds > deploy/vacate/crds/vacate.yaml
+	"$(BIN)/python" -m tools.references
 
 e2e: $(READY)
 	"$(BIN)/python" -m e2e -k "$(SCENE)"

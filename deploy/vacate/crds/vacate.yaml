@@ -40,27 +40,31 @@ spec:
             type: object
             required: [nodeName]
             properties:
-              requestor: {type: string, maxLength: 1024, description: Who asks.}
-              reason: {type: string, maxLength: 1024, description: Why.}
+              requestor: {type: string, maxLength: 1024, description: Who asks. Recorded with the cordon.}
+              reason: {type: string, maxLength: 1024, description: Why. Recorded with the cordon.}
               class:
                 type: string
                 enum: [Planned, Repair]
-                description: 'Default: Repair for the requests of condition, alert and repair rules, otherwise Planned.'
+                description: 'Default: Repair for the requests of condition, alert and repair rules, otherwise Planned. A
+                  pool can favour Repairs, and neither another node''s failure nor a pod postpones them.'
               version: {type: string, maxLength: 128, pattern: '^[A-Za-z0-9][-A-Za-z0-9._+]*$', description: 'Replaces {version}
-                  in an action.'}
-              exclusive: {type: boolean, description: No other Maintenance is admitted to the node while this one holds it.,
-                default: false}
-              priority: {type: integer, format: int64, description: 'Higher goes first; among equals, the oldest.', default: 0}
+                  in an action. Letters, digits and `. _ + -`.'}
+              exclusive: {type: boolean, description: 'Wait for the node''s other Maintenances, unless they have failed, and
+                  then keep others off the node.', default: false}
+              priority: {type: integer, format: int64, description: Higher goes first., default: 0}
               cordon:
                 type: string
                 enum: [Immediately, OnAdmission]
                 description: Immediately cordons while still queued.
                 default: OnAdmission
               deadline: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
-                description: 'From creation: the node goes then regardless, so skip the queue. Needs allowDeadline.'}
+                description: 'For a node that will go regardless, this long after creation. Skips the queue, and shortens
+                  grace periods to fit. PDBs still hold. Needs allowDeadline.'}
               suspend: {type: boolean, description: Start no drain and no step; a drain in progress is abandoned., default: false}
               whileHeld:
-                description: Put on the node with the cordon, and removed with it.
+                description: Put on the node with the cordon, and removed with it. Earlier values come back, unless someone
+                  has changed them meanwhile. The selectors of pools and actions ignore these labels. A label that the node
+                  has already changes only once there is a slot.
                 type: object
                 properties:
                   labels:
@@ -89,10 +93,12 @@ spec:
               protectNode: {type: boolean, description: 'Mark the held node so that autoscalers and medik8s leave it alone.
                   Default: true.'}
               drain:
-                description: How the node is emptied. DaemonSet pods are always left alone.
+                description: How the node is emptied. DaemonSet pods are always left alone. So are the pods of steps. An eviction
+                  that a webhook denies is always retried.
                 type: object
                 properties:
-                  enabled: {type: boolean, description: False cordons only., default: true}
+                  enabled: {type: boolean, description: 'False only cordons, and excludes resources, resourceClaims, waitFor
+                      and waitForJobs.', default: true}
                   delay: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
                     description: From the cordon to the first eviction., default: 0s}
                   force: {type: boolean, description: Evict pods that no controller would recreate., default: false}
@@ -107,7 +113,7 @@ spec:
                   onFailure:
                     type: string
                     enum: [Hold, Release]
-                    description: Uncordon the node after a failed attempt, or keep it.
+                    description: After a failed attempt, uncordon the node and queue again, or keep it.
                     default: Release
                   gracePeriodSeconds: {type: integer, format: int64, description: For each pod to stop; negative for its own.,
                     default: -1}
@@ -115,8 +121,9 @@ spec:
                   skipWaitForDeleteTimeoutSeconds: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: Leave
                       a pod whose deletion is this long overdue; 0 to wait., default: 0}
                   surge: {type: boolean, description: 'Start a Deployment''s replacement first where it has no spare. Default:
-                      where that works.'}
-                  waitForReplacements: {type: boolean, description: End only when replacement pods are Ready., default: false}
+                      where that works. True is as `vacate drain --surge`, and never falls back on an eviction.'}
+                  waitForReplacements: {type: boolean, description: 'Move a workload with no PDB one pod at a time, and end
+                      only when the replacements are Ready.', default: false}
                   keepOneReady: {type: boolean, description: 'With no PDB, keep one pod Ready, and move a StatefulSet''s pods
                       one at a time.', default: true}
                   order:
@@ -134,7 +141,7 @@ spec:
                     description: Label selectors of pods that are left to finish.
                   waitForJobs: {type: boolean, description: Let the pods of Jobs finish., default: false}
                   waitForVolumes: {type: boolean, description: 'End only when volumes are detached. Default: for up to 2m,
-                      before a step.'}
+                      before a step. True waits until the timeout.'}
                   skip:
                     type: array
                     items: {type: string, maxLength: 1024}
@@ -157,7 +164,8 @@ spec:
                     type: array
                     items: {type: string, maxLength: 1024}
                     description: Drain only pods with a ResourceClaim, or template, of such a name.
-                  refuseWhileJobsRun: {type: boolean, description: An attempt fails while a Job's pod runs here., default: false}
+                  refuseWhileJobsRun: {type: boolean, description: 'An attempt fails, before the cordon, while a Job''s pod
+                      runs here.', default: false}
                   evictionRetries: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: An attempt
                       fails after this many retries of a refused eviction.}
                   evictionInterval: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
@@ -208,8 +216,11 @@ spec:
                             namespace.}
                         name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: Its
                             name.}
-                    needsDrain: {type: boolean, description: Drain the node before this step., default: true}
-                    expectReboot: {type: boolean, description: The step ends when the node is Ready with a new boot ID., default: false}
+                    needsDrain: {type: boolean, description: 'Drain before this step, and confirm that with the API server.
+                        The node is cordoned either way.', default: true}
+                    expectReboot: {type: boolean, description: 'The step ends when the node is Ready with a new boot ID. A
+                        failure that the reboot may have caused, such as ssh''s status 255 or a timeout, is ignored if the
+                        node does reboot.', default: false}
                     timeout: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
                       description: 'For one try, a reboot included; 0 for none.', default: 10m}
                     retries: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: Further tries after
@@ -217,7 +228,8 @@ spec:
                     retryInterval: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
                       description: Between two tries., default: 0s}
                     until:
-                      description: A health check. If it passes, later steps are skipped; if not, the next step runs.
+                      description: A health check. If it passes, later steps are skipped; if not, the next step runs. If the
+                        check of the last step does not pass, the Maintenance fails.
                       type: object
                       required: [action]
                       properties:
@@ -230,21 +242,23 @@ spec:
                         timeout: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
                           description: For one check., default: 30s}
                 maxItems: 32
-                description: With none, the node is held until this object is deleted.
+                description: Run in order. With none, the node stays drained until this object is deleted.
               expectChanges:
                 type: array
                 items: {type: string, maxLength: 1024}
-                description: The conditions, taints, resources and node's own pods that the steps change on purpose.
+                description: 'What the steps change on purpose: a condition''s type, a taint''s key, a resource, or a DaemonSet,
+                  static pod or workload as NAME or NAMESPACE/NAME.'
               waitForRecovery: {type: boolean, description: 'Keep the slot until the evicted pods are replaced. Default: true,
                   but for a Repair.'}
               canary: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: 'How many nodes may have
-                  these steps until one has succeeded; 0 for any. Default: 1.'}
-              onSuccess: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: An action
-                  to run once the steps have succeeded.}
+                  these steps until one has succeeded; 0 for any. Default: 1. Not for a Repair.'}
+              onSuccess: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: 'An action
+                  to run once the steps have succeeded. It is one more step, so its failure fails the Maintenance. To tell
+                  people, use notifications.'}
               afterSteps:
                 type: string
                 enum: [Hold, Release, Remove]
-                description: Release the node, keep it, or wait for its deletion.
+                description: Release the node, keep it until this object is deleted, or wait for the Node's deletion.
                 default: Release
               waitForReplacement: {type: boolean, description: 'With Remove: succeed only once a new node is available in
                   its pools.', default: true}
@@ -262,7 +276,11 @@ spec:
               phase:
                 type: string
                 enum: [Drained, Draining, Failed, Pending, Restoring, Succeeded, Working]
-                description: Absent until the controller has seen it.
+                description: 'Absent until the controller has seen it. Pending: queued, or backing off after a failed attempt.
+                  Draining: its pods are being evicted. Working: a step or its health check runs. Drained: held until it is
+                  deleted. Restoring: waiting, within the last step''s timeout, for the node to be back, and as long again
+                  for its pods to recover. Succeeded: uncordoned; later edits are ignored, and it is deleted after expireAfter.
+                  Failed: it never expires.'
               observedGeneration: {type: integer, format: int64, description: The generation of the spec that this is about.}
               waitingFor: {type: string, description: 'What it waits for, in one sentence.'}
               conditions:
@@ -280,7 +298,10 @@ spec:
                     message: {type: string}
                     observedGeneration: {type: integer, format: int64}
                     lastTransitionTime: {type: string, format: date-time}
-                description: Admitted, Drained, Failed, Ready, Reconciling and Stalled.
+                description: 'Admitted: it has a slot; while it is Pending, the reason says why not. Drained: the node was
+                  drained and is still held. Failed: the reason is the failure''s. Ready: it is held or has succeeded. Reconciling:
+                  it is in progress; the reason is a code for waitingFor. Stalled: it needs a person, since it has failed,
+                  is invalid or waits behind a failure.'
               nodeUID: {type: string, description: Tells the node from a successor of the same name.}
               machine:
                 description: The machine that was admitted. Steps get these values even after its Node has gone.
@@ -424,8 +445,11 @@ spec:
                                 namespace.}
                             name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: Its
                                 name.}
-                        needsDrain: {type: boolean, description: Drain the node before this step.}
-                        expectReboot: {type: boolean, description: The step ends when the node is Ready with a new boot ID.}
+                        needsDrain: {type: boolean, description: 'Drain before this step, and confirm that with the API server.
+                            The node is cordoned either way.'}
+                        expectReboot: {type: boolean, description: 'The step ends when the node is Ready with a new boot ID.
+                            A failure that the reboot may have caused, such as ssh''s status 255 or a timeout, is ignored
+                            if the node does reboot.'}
                         timeout: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
                           description: 'For one try, a reboot included; 0 for none.'}
                         retries: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: Further tries
@@ -434,6 +458,7 @@ spec:
                           description: Between two tries.}
                         until:
                           description: A health check. If it passes, later steps are skipped; if not, the next step runs.
+                            If the check of the last step does not pass, the Maintenance fails.
                           type: object
                           required: [action]
                           properties:
@@ -529,19 +554,23 @@ spec:
                 maximum: 2147483647
                 pattern: ^(100|[1-9][0-9]?)%$
                 description: A number, or a percentage, which rounds down but not below 1.
-              paused: {type: boolean, description: Admit nothing. Work in progress goes on., default: false}
-              topologyKey: {type: string, maxLength: 1024, description: The nodes held at one time share one value of this
-                  label.}
+              paused: {type: boolean, description: 'Admit nothing, and start no first step. Steps that have begun go on. `vacate
+                  pause` sets it.', default: false}
+              topologyKey: {type: string, maxLength: 1024, description: 'One zone or rack at a time: the nodes held together
+                  share one value of this label. Planned work finishes a zone before the next, unless none there can start
+                  or the next has a higher priority.'}
               minInterval: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
-                description: Between two starts., default: 0s}
+                description: From one start to the next. A failed attempt counts as a start., default: 0s}
               cooldown: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
                 description: From a node's return to the next start., default: 0s}
-              gate: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: An action that
-                  must pass before each start.}
+              gate: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: 'An action, such
+                  as a Prometheus query, that must pass before each start. It runs for the next node in line, with a limit
+                  of 60 s, and again 5 s after a failure.'}
               windows:
                 type: array
                 items:
-                  description: A recurring time in which work may start.
+                  description: A recurring time in which work may start. When the clocks change, a time that comes twice opens
+                    once, and one that is skipped opens at the change.
                   type: object
                   required: [schedule, duration]
                   properties:
@@ -553,7 +582,7 @@ spec:
               freezes:
                 type: array
                 items:
-                  description: A time in which no work starts.
+                  description: A time in which no work starts, whatever the windows say.
                   type: object
                   required: [from, until]
                   properties:
@@ -561,12 +590,15 @@ spec:
                     until: {type: string, format: date-time, description: When it ends.}
                 maxItems: 256
                 description: No work starts within any of these.
-              notice: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$', description: From
-                  telling a node's pods to cordoning it.}
+              notice: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$', description: 'The
+                  least time from telling a node''s pods to cordoning it. It runs in the queue, without a slot. The longest
+                  of a node''s pools applies.'}
               postponeLimit: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
-                description: 'How long pods may postpone a node, from when it came due. Default: no limit.'}
+                description: 'How long pods may postpone a node, from the Maintenance''s creation. The shortest of a node''s
+                  pools applies. Default: no limit.'}
               repairs:
-                description: What Maintenances of the class Repair may do that Planned ones may not.
+                description: What Maintenances of the class Repair may do that Planned ones may not. They never bypass maxUnavailable
+                  or a pause.
                 type: object
                 properties:
                   bypass:
@@ -687,7 +719,7 @@ spec:
                         description: The status that calls for maintenance.
                         default: 'True'
                       for: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
-                        description: How long it must have had that status., default: 0s}
+                        description: 'How long it must have had that status, by its lastTransitionTime.', default: 0s}
                       or:
                         type: array
                         items:
@@ -702,15 +734,17 @@ spec:
                               description: The status that calls for maintenance.
                               default: 'True'
                             for: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
-                              description: How long it must have had that status., default: 0s}
+                              description: 'How long it must have had that status, by its lastTransitionTime.', default: 0s}
                         maxItems: 64
-                        description: Further conditions. Any one suffices.
+                        description: Further conditions. Any one fires, and all must clear.
                       clearFor: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
-                        description: 'How long a condition must stay clear. Default: its `for`, at least 1m.'}
+                        description: 'How long a condition must stay clear; Unknown is not clear. Default: its `for`, at least
+                          1m.'}
                       whenCleared:
                         type: string
                         enum: [Hold, Release]
-                        description: Release or keep a node whose drain has already begun.
+                        description: Hold keeps a node whose drain has begun, or one that is only cordoned, until you release
+                          it.
                         default: Release
                   alert:
                     description: Asks for the node that an alert or CloudEvent names.
@@ -719,31 +753,36 @@ spec:
                       matchLabels:
                         type: object
                         additionalProperties: {type: string, maxLength: 1024}
-                        description: Labels that the alert must have.
+                        description: Labels that the alert must have. With none, every alert matches.
                       nodeLabel: {type: string, minLength: 1, maxLength: 316, description: 'The alert''s label with the node''s
-                          name, host:port, address or provider ID.', default: instance}
-                      clusterLabel: {type: string, maxLength: 1024, description: The alert's label that names a cluster under
-                          --clusters-dir; empty for none., default: cluster_name}
+                          name, its address (with or without :port), or its provider ID (whole, or the last part). A value
+                          that fits two nodes is refused. A new node''s address may stay unknown for 30 s.', default: instance}
+                      clusterLabel: {type: string, maxLength: 1024, description: 'The alert''s label that names a cluster
+                          under --clusters-dir. If this is empty, every alert is for this cluster.', default: cluster_name}
                       whenResolved:
                         type: string
                         enum: [Hold, Release]
-                        description: Release the node once its alerts are resolved, or keep it.
+                        description: Release the node once its alerts are resolved, or keep it. Either way, a request whose
+                          first step has yet to start ends then. Needs Alertmanager's send_resolved.
                         default: Hold
                   sriov:
                     description: Drains nodes for the SR-IOV network operator's config daemon, in place of that operator's
-                      drain controller.
+                      drain controller. The template takes no steps, onSuccess, deadline, early cordon or disabled drain.
                     type: object
                     required: [namespace]
                     properties:
                       namespace: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: 'The
-                          operator''s namespace, which holds its node states and pools.'}
+                          operator''s namespace, which holds its node states and pools. A node with no SriovNetworkNodeState
+                          there is ignored.'}
                       resourcePrefix: {type: string, maxLength: 253, pattern: '^[a-z0-9][-a-zA-Z0-9._/]*$', description: The
-                          operator's RESOURCE_PREFIX. Drain_Required evicts only pods that request such a resource., default: openshift.io}
+                          operator's RESOURCE_PREFIX. Drain_Required evicts only pods that request such a resource. The template's
+                          drain.resources and resourceClaims add to it., default: openshift.io}
                       unmarkedNodes: {type: boolean, description: Also act on nodes not marked use-external-drainer. The operator's
                           own drainer must be off., default: false}
                   daemonSetUpdate:
                     description: 'Rolls out an OnDelete DaemonSet: drains each node whose pod is out of date, then restarts
-                      that pod.'
+                      that pod. The template takes no steps and no deadline. Edits to its drain, suspend and priority reach
+                      existing Maintenances.'
                     type: object
                     required: [namespace]
                     properties:
@@ -777,10 +816,11 @@ spec:
                         description: The labels of the DaemonSets, such as one for each kernel. One on each node.
                       driver: {type: string, maxLength: 32, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$', description: 'Such
                           as gpu or ofed: publish nvidia.com/DRIVER-driver-upgrade-state and obey the skip labels.'}
-                      publishState: {type: boolean, description: 'False leaves the state label alone, for an operator that
-                          keeps removing it.', default: true}
+                      publishState: {type: boolean, description: 'Write the driver''s state label. If an operator removes
+                          it twice, writing pauses for 10 minutes.', default: true}
                       readyTimeout: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
-                        description: 'For the new pod to become Ready; after it, the rollout halts. 0 for none.', default: 10m}
+                        description: 'For the new pod to become Ready; after it, the rollout halts. 0 for none. Allow for
+                          its init container: an uncordon by it is undone until then, and later counts as a person''s.', default: 10m}
                       validation:
                         description: A check that must pass once the new pod is Ready, or the rollout halts.
                         type: object
@@ -802,23 +842,25 @@ spec:
                     properties:
                       operation: {type: string, maxLength: 63, pattern: '^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$', description: 'The
                           kind of repair, as given to `vacate repair add`.'}
-                      enabled: {type: boolean, description: False starts no drain and no step. Set by `vacate repair enable`
-                          and `disable`., default: true}
+                      enabled: {type: boolean, description: False abandons drains and starts no step; a running one goes on.
+                          Set by `vacate repair enable` and `disable`., default: true}
                   rollout:
-                    description: Takes every selected node through the template, once for each version. It halts at the first
-                      failure.
+                    description: 'Takes every selected node through the template, once for each version. It halts at the first
+                      failure. The template may not have canary, deadline, `cordon: Immediately` or `afterSteps: Remove`.
+                      With `afterSteps: Hold`, a node is done when its steps are.'
                     type: object
                     required: [version]
                     properties:
                       version: {type: string, maxLength: 128, pattern: '^[A-Za-z0-9][-A-Za-z0-9._+]*$', description: 'A new
-                          value starts a rollout. It replaces {version} in an action.'}
-                      canary: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: How many nodes
-                          must succeed before the others start., default: 1}
+                          value starts a rollout. It replaces {version} in an action. Quote it in YAML.'}
+                      canary: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: 'How many nodes
+                          must succeed before the others start. First the workers'' canaries go, then the control plane''s.',
+                        default: 1}
                       soak: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
                         description: How long the others wait after that., default: 0s}
                       versionFrom:
                         description: Where a node shows what it runs. One that shows the rollout's version needs no work.
-                          Set exactly one.
+                          Set exactly one. The version must show as a whole word. Such a node is no canary.
                         type: object
                         properties:
                           label: {type: string, minLength: 1, maxLength: 316, description: The key of a label.}
@@ -863,26 +905,30 @@ spec:
                 description: 'A Maintenance''s spec without its node: a rule''s template.'
                 type: object
                 properties:
-                  requestor: {type: string, maxLength: 1024, description: Who asks.}
-                  reason: {type: string, maxLength: 1024, description: Why.}
+                  requestor: {type: string, maxLength: 1024, description: Who asks. Recorded with the cordon.}
+                  reason: {type: string, maxLength: 1024, description: Why. Recorded with the cordon.}
                   class:
                     type: string
                     enum: [Planned, Repair]
-                    description: 'Default: Repair for the requests of condition, alert and repair rules, otherwise Planned.'
+                    description: 'Default: Repair for the requests of condition, alert and repair rules, otherwise Planned.
+                      A pool can favour Repairs, and neither another node''s failure nor a pod postpones them.'
                   version: {type: string, maxLength: 128, pattern: '^[A-Za-z0-9][-A-Za-z0-9._+]*$', description: 'Replaces
-                      {version} in an action.'}
-                  exclusive: {type: boolean, description: No other Maintenance is admitted to the node while this one holds
-                      it.}
-                  priority: {type: integer, format: int64, description: 'Higher goes first; among equals, the oldest.'}
+                      {version} in an action. Letters, digits and `. _ + -`.'}
+                  exclusive: {type: boolean, description: 'Wait for the node''s other Maintenances, unless they have failed,
+                      and then keep others off the node.'}
+                  priority: {type: integer, format: int64, description: Higher goes first.}
                   cordon:
                     type: string
                     enum: [Immediately, OnAdmission]
                     description: Immediately cordons while still queued.
                   deadline: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
-                    description: 'From creation: the node goes then regardless, so skip the queue. Needs allowDeadline.'}
+                    description: 'For a node that will go regardless, this long after creation. Skips the queue, and shortens
+                      grace periods to fit. PDBs still hold. Needs allowDeadline.'}
                   suspend: {type: boolean, description: Start no drain and no step; a drain in progress is abandoned.}
                   whileHeld:
-                    description: Put on the node with the cordon, and removed with it.
+                    description: Put on the node with the cordon, and removed with it. Earlier values come back, unless someone
+                      has changed them meanwhile. The selectors of pools and actions ignore these labels. A label that the
+                      node has already changes only once there is a slot.
                     type: object
                     properties:
                       labels:
@@ -911,10 +957,12 @@ spec:
                   protectNode: {type: boolean, description: 'Mark the held node so that autoscalers and medik8s leave it alone.
                       Default: true.'}
                   drain:
-                    description: How the node is emptied. DaemonSet pods are always left alone.
+                    description: How the node is emptied. DaemonSet pods are always left alone. So are the pods of steps.
+                      An eviction that a webhook denies is always retried.
                     type: object
                     properties:
-                      enabled: {type: boolean, description: False cordons only.}
+                      enabled: {type: boolean, description: 'False only cordons, and excludes resources, resourceClaims, waitFor
+                          and waitForJobs.'}
                       delay: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
                         description: From the cordon to the first eviction.}
                       force: {type: boolean, description: Evict pods that no controller would recreate.}
@@ -929,7 +977,7 @@ spec:
                       onFailure:
                         type: string
                         enum: [Hold, Release]
-                        description: Uncordon the node after a failed attempt, or keep it.
+                        description: After a failed attempt, uncordon the node and queue again, or keep it.
                       gracePeriodSeconds: {type: integer, format: int64, description: For each pod to stop; negative for its
                           own.}
                       maxGracePeriodSeconds: {type: integer, format: int64, minimum: 1, description: Caps each pod's grace
@@ -937,8 +985,9 @@ spec:
                       skipWaitForDeleteTimeoutSeconds: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: Leave
                           a pod whose deletion is this long overdue; 0 to wait.}
                       surge: {type: boolean, description: 'Start a Deployment''s replacement first where it has no spare.
-                          Default: where that works.'}
-                      waitForReplacements: {type: boolean, description: End only when replacement pods are Ready.}
+                          Default: where that works. True is as `vacate drain --surge`, and never falls back on an eviction.'}
+                      waitForReplacements: {type: boolean, description: 'Move a workload with no PDB one pod at a time, and
+                          end only when the replacements are Ready.'}
                       keepOneReady: {type: boolean, description: 'With no PDB, keep one pod Ready, and move a StatefulSet''s
                           pods one at a time.'}
                       order:
@@ -955,7 +1004,7 @@ spec:
                         description: Label selectors of pods that are left to finish.
                       waitForJobs: {type: boolean, description: Let the pods of Jobs finish.}
                       waitForVolumes: {type: boolean, description: 'End only when volumes are detached. Default: for up to
-                          2m, before a step.'}
+                          2m, before a step. True waits until the timeout.'}
                       skip:
                         type: array
                         items: {type: string, maxLength: 1024}
@@ -978,7 +1027,8 @@ spec:
                         type: array
                         items: {type: string, maxLength: 1024}
                         description: Drain only pods with a ResourceClaim, or template, of such a name.
-                      refuseWhileJobsRun: {type: boolean, description: An attempt fails while a Job's pod runs here.}
+                      refuseWhileJobsRun: {type: boolean, description: 'An attempt fails, before the cordon, while a Job''s
+                          pod runs here.'}
                       evictionRetries: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: An attempt
                           fails after this many retries of a refused eviction.}
                       evictionInterval: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
@@ -1028,8 +1078,11 @@ spec:
                                 namespace.}
                             name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: Its
                                 name.}
-                        needsDrain: {type: boolean, description: Drain the node before this step.}
-                        expectReboot: {type: boolean, description: The step ends when the node is Ready with a new boot ID.}
+                        needsDrain: {type: boolean, description: 'Drain before this step, and confirm that with the API server.
+                            The node is cordoned either way.'}
+                        expectReboot: {type: boolean, description: 'The step ends when the node is Ready with a new boot ID.
+                            A failure that the reboot may have caused, such as ssh''s status 255 or a timeout, is ignored
+                            if the node does reboot.'}
                         timeout: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
                           description: 'For one try, a reboot included; 0 for none.'}
                         retries: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: Further tries
@@ -1038,6 +1091,7 @@ spec:
                           description: Between two tries.}
                         until:
                           description: A health check. If it passes, later steps are skipped; if not, the next step runs.
+                            If the check of the last step does not pass, the Maintenance fails.
                           type: object
                           required: [action]
                           properties:
@@ -1050,21 +1104,23 @@ spec:
                             timeout: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
                               description: For one check.}
                     maxItems: 32
-                    description: With none, the node is held until this object is deleted.
+                    description: Run in order. With none, the node stays drained until this object is deleted.
                   expectChanges:
                     type: array
                     items: {type: string, maxLength: 1024}
-                    description: The conditions, taints, resources and node's own pods that the steps change on purpose.
+                    description: 'What the steps change on purpose: a condition''s type, a taint''s key, a resource, or a
+                      DaemonSet, static pod or workload as NAME or NAMESPACE/NAME.'
                   waitForRecovery: {type: boolean, description: 'Keep the slot until the evicted pods are replaced. Default:
                       true, but for a Repair.'}
                   canary: {type: integer, format: int64, minimum: 0, maximum: 2147483647, description: 'How many nodes may
-                      have these steps until one has succeeded; 0 for any. Default: 1.'}
-                  onSuccess: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: An action
-                      to run once the steps have succeeded.}
+                      have these steps until one has succeeded; 0 for any. Default: 1. Not for a Repair.'}
+                  onSuccess: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$', description: 'An
+                      action to run once the steps have succeeded. It is one more step, so its failure fails the Maintenance.
+                      To tell people, use notifications.'}
                   afterSteps:
                     type: string
                     enum: [Hold, Release, Remove]
-                    description: Release the node, keep it, or wait for its deletion.
+                    description: Release the node, keep it until this object is deleted, or wait for the Node's deletion.
                   waitForReplacement: {type: boolean, description: 'With Remove: succeed only once a new node is available
                       in its pools.'}
           status:

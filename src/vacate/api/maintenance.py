@@ -28,9 +28,14 @@ Phase = Literal["Pending", "Draining", "Working", "Drained", "Restoring", "Succe
 
 
 class DrainSpec(Part, frozen=True, kw_only=True):
-    """How the node is emptied. DaemonSet pods are always left alone."""
+    """How the node is emptied. DaemonSet pods are always left alone.
 
-    enabled: Annotated[bool, Doc(description="False cordons only.")] = True
+    So are the pods of steps. An eviction that a webhook denies is always retried.
+    """
+
+    enabled: Annotated[
+        bool, Doc(description="False only cordons, and excludes resources, resourceClaims, waitFor and waitForJobs.")
+    ] = True
     delay: Annotated[Duration, Doc(description="From the cordon to the first eviction.")] = "0s"
     force: Annotated[bool, Doc(description="Evict pods that no controller would recreate.")] = False
     delete_empty_dir_data: Annotated[bool, Doc(description="Evict pods with emptyDir volumes.")] = False
@@ -39,7 +44,8 @@ class DrainSpec(Part, frozen=True, kw_only=True):
     max_attempts: Annotated[Count, Doc(description="Fail after this many attempts; 0 for no limit.")] = 5
     backoff: Annotated[Duration, Doc(description="After a failed attempt; doubles, up to 32 times this.")] = "10s"
     on_failure: Annotated[
-        Literal["Release", "Hold"], Doc(description="Uncordon the node after a failed attempt, or keep it.")
+        Literal["Release", "Hold"],
+        Doc(description="After a failed attempt, uncordon the node and queue again, or keep it."),
     ] = "Release"
     grace_period_seconds: Annotated[int, Doc(description="For each pod to stop; negative for its own.")] = -1
     max_grace_period_seconds: Annotated[
@@ -50,9 +56,15 @@ class DrainSpec(Part, frozen=True, kw_only=True):
     ] = 0
     surge: Annotated[
         bool | None,
-        Doc(description="Start a Deployment's replacement first where it has no spare. Default: where that works."),
+        Doc(
+            description="Start a Deployment's replacement first where it has no spare. Default: where that works. "
+            "True is as `vacate drain --surge`, and never falls back on an eviction."
+        ),
     ] = None
-    wait_for_replacements: Annotated[bool, Doc(description="End only when replacement pods are Ready.")] = False
+    wait_for_replacements: Annotated[
+        bool,
+        Doc(description="Move a workload with no PDB one pod at a time, and end only when the replacements are Ready."),
+    ] = False
     keep_one_ready: Annotated[
         bool, Doc(description="With no PDB, keep one pod Ready, and move a StatefulSet's pods one at a time.")
     ] = True
@@ -61,7 +73,11 @@ class DrainSpec(Part, frozen=True, kw_only=True):
     wait_for: Annotated[tuple[Text, ...], Doc(description="Label selectors of pods that are left to finish.")] = ()
     wait_for_jobs: Annotated[bool, Doc(description="Let the pods of Jobs finish.")] = False
     wait_for_volumes: Annotated[
-        bool | None, Doc(description="End only when volumes are detached. Default: for up to 2m, before a step.")
+        bool | None,
+        Doc(
+            description="End only when volumes are detached. Default: for up to 2m, before a step. True waits until "
+            "the timeout."
+        ),
     ] = None
     skip: Annotated[tuple[Text, ...], Doc(description="Label selectors of pods that stay.")] = ()
     skip_annotated: Annotated[tuple[Text, ...], Doc(description="Pods with such a KEY or KEY=VALUE stay.")] = ()
@@ -74,7 +90,9 @@ class DrainSpec(Part, frozen=True, kw_only=True):
     resource_claims: Annotated[
         tuple[Text, ...], Doc(description="Drain only pods with a ResourceClaim, or template, of such a name.")
     ] = ()
-    refuse_while_jobs_run: Annotated[bool, Doc(description="An attempt fails while a Job's pod runs here.")] = False
+    refuse_while_jobs_run: Annotated[
+        bool, Doc(description="An attempt fails, before the cordon, while a Job's pod runs here.")
+    ] = False
     eviction_retries: Annotated[
         Count | None, Doc(description="An attempt fails after this many retries of a refused eviction.")
     ] = None
@@ -100,7 +118,11 @@ class HeldTaint(Part, frozen=True, kw_only=True):
 
 
 class WhileHeld(Part, frozen=True, kw_only=True):
-    """Put on the node with the cordon, and removed with it."""
+    """Put on the node with the cordon, and removed with it.
+
+    Earlier values come back, unless someone has changed them meanwhile. The selectors of pools and actions ignore these
+    labels. A label that the node has already changes only once there is a slot.
+    """
 
     labels: Annotated[dict[str, str], Doc(description="Labels for the node.")] = {}
     annotations: Annotated[dict[str, Text], Doc(description="Annotations for the node.")] = {}
@@ -108,7 +130,10 @@ class WhileHeld(Part, frozen=True, kw_only=True):
 
 
 class Until(Part, frozen=True, kw_only=True):
-    """A health check. If it passes, later steps are skipped; if not, the next step runs."""
+    """A health check. If it passes, later steps are skipped; if not, the next step runs.
+
+    If the check of the last step does not pass, the Maintenance fails.
+    """
 
     action: Annotated[Name, Doc(description="An action in the controller's configuration.")]
     within: Annotated[Duration, Doc(description="How long to keep checking.")] = "5m"
@@ -130,8 +155,19 @@ class Step(Part, frozen=True, kw_only=True):
         Name, Doc(description="An action in the controller's configuration, restart-daemonset-pod or out-of-service.")
     ]
     daemon_set: DaemonSetRef | None = None
-    needs_drain: Annotated[bool, Doc(description="Drain the node before this step.")] = True
-    expect_reboot: Annotated[bool, Doc(description="The step ends when the node is Ready with a new boot ID.")] = False
+    needs_drain: Annotated[
+        bool,
+        Doc(
+            description="Drain before this step, and confirm that with the API server. The node is cordoned either way."
+        ),
+    ] = True
+    expect_reboot: Annotated[
+        bool,
+        Doc(
+            description="The step ends when the node is Ready with a new boot ID. A failure that the reboot may "
+            "have caused, such as ssh's status 255 or a timeout, is ignored if the node does reboot."
+        ),
+    ] = False
     timeout: Annotated[Duration, Doc(description="For one try, a reboot included; 0 for none.")] = "10m"
     retries: Annotated[Count, Doc(description="Further tries after a failure.")] = 0
     retry_interval: Annotated[Duration, Doc(description="Between two tries.")] = "0s"
@@ -141,23 +177,35 @@ class Step(Part, frozen=True, kw_only=True):
 class Work(Part, frozen=True, kw_only=True):
     """A Maintenance's spec without its node: a rule's template."""
 
-    requestor: Annotated[Text, Doc(description="Who asks.")] = ""
-    reason: Annotated[Text, Doc(description="Why.")] = ""
+    requestor: Annotated[Text, Doc(description="Who asks. Recorded with the cordon.")] = ""
+    reason: Annotated[Text, Doc(description="Why. Recorded with the cordon.")] = ""
     work_class: Annotated[
         Literal["Planned", "Repair"] | None,
-        Doc(description="Default: Repair for the requests of condition, alert and repair rules, otherwise Planned."),
+        Doc(
+            description="Default: Repair for the requests of condition, alert and repair rules, otherwise Planned. "
+            "A pool can favour Repairs, and neither another node's failure nor a pod postpones them."
+        ),
     ] = msgspec.field(default=None, name="class")
-    version: Annotated[Version | None, Doc(description="Replaces {version} in an action.")] = None
+    version: Annotated[
+        Version | None, Doc(description="Replaces {version} in an action. Letters, digits and `. _ + -`.")
+    ] = None
     exclusive: Annotated[
-        bool, Doc(description="No other Maintenance is admitted to the node while this one holds it.")
+        bool,
+        Doc(
+            description="Wait for the node's other Maintenances, unless they have failed, and then keep others off "
+            "the node."
+        ),
     ] = False
-    priority: Annotated[int, Doc(description="Higher goes first; among equals, the oldest.")] = 0
+    priority: Annotated[int, Doc(description="Higher goes first.")] = 0
     cordon: Annotated[
         Literal["OnAdmission", "Immediately"], Doc(description="Immediately cordons while still queued.")
     ] = "OnAdmission"
     deadline: Annotated[
         Duration | None,
-        Doc(description="From creation: the node goes then regardless, so skip the queue. Needs allowDeadline."),
+        Doc(
+            description="For a node that will go regardless, this long after creation. Skips the queue, and "
+            "shortens grace periods to fit. PDBs still hold. Needs allowDeadline."
+        ),
     ] = None
     suspend: Annotated[bool, Doc(description="Start no drain and no step; a drain in progress is abandoned.")] = False
     while_held: WhileHeld = WhileHeld()
@@ -167,11 +215,15 @@ class Work(Part, frozen=True, kw_only=True):
     ] = None
     drain: DrainSpec = DrainSpec()
     steps: Annotated[
-        tuple[Step, ...], Doc(description="With none, the node is held until this object is deleted.", max_length=32)
+        tuple[Step, ...],
+        Doc(description="Run in order. With none, the node stays drained until this object is deleted.", max_length=32),
     ] = ()
     expect_changes: Annotated[
         tuple[Text, ...] | None,
-        Doc(description="The conditions, taints, resources and node's own pods that the steps change on purpose."),
+        Doc(
+            description="What the steps change on purpose: a condition's type, a taint's key, a resource, or a "
+            "DaemonSet, static pod or workload as NAME or NAMESPACE/NAME."
+        ),
     ] = None
     wait_for_recovery: Annotated[
         bool | None,
@@ -179,11 +231,21 @@ class Work(Part, frozen=True, kw_only=True):
     ] = None
     canary: Annotated[
         Count | None,
-        Doc(description="How many nodes may have these steps until one has succeeded; 0 for any. Default: 1."),
+        Doc(
+            description="How many nodes may have these steps until one has succeeded; 0 for any. Default: 1. Not "
+            "for a Repair."
+        ),
     ] = None
-    on_success: Annotated[Name | None, Doc(description="An action to run once the steps have succeeded.")] = None
+    on_success: Annotated[
+        Name | None,
+        Doc(
+            description="An action to run once the steps have succeeded. It is one more step, so its failure fails "
+            "the Maintenance. To tell people, use notifications."
+        ),
+    ] = None
     after_steps: Annotated[
-        Literal["Release", "Hold", "Remove"], Doc(description="Release the node, keep it, or wait for its deletion.")
+        Literal["Release", "Hold", "Remove"],
+        Doc(description="Release the node, keep it until this object is deleted, or wait for the Node's deletion."),
     ] = "Release"
     wait_for_replacement: Annotated[
         bool, Doc(description="With Remove: succeed only once a new node is available in its pools.")
@@ -282,11 +344,26 @@ class NewestNodes(Part, frozen=True, kw_only=True):
 class MaintenanceStatus(Part, frozen=True, kw_only=True):
     """Written by the controller."""
 
-    phase: Annotated[Phase | None, Doc(description="Absent until the controller has seen it.")] = None
+    phase: Annotated[
+        Phase | None,
+        Doc(
+            description="Absent until the controller has seen it. Pending: queued, or backing off after a failed "
+            "attempt. Draining: its pods are being evicted. Working: a step or its health check runs. "
+            "Drained: held until it is deleted. Restoring: waiting, within the last step's timeout, for "
+            "the node to be back, and as long again for its pods to recover. Succeeded: uncordoned; "
+            "later edits are ignored, and it is deleted after expireAfter. Failed: it never expires."
+        ),
+    ] = None
     observed_generation: Annotated[int, Doc(description="The generation of the spec that this is about.")] = 0
     waiting_for: Annotated[str, Doc(description="What it waits for, in one sentence.")] = ""
     conditions: Annotated[
-        tuple[StatusCondition, ...], Doc(description="Admitted, Drained, Failed, Ready, Reconciling and Stalled.")
+        tuple[StatusCondition, ...],
+        Doc(
+            description="Admitted: it has a slot; while it is Pending, the reason says why not. Drained: the node "
+            "was drained and is still held. Failed: the reason is the failure's. Ready: it is held or "
+            "has succeeded. Reconciling: it is in progress; the reason is a code for waitingFor. "
+            "Stalled: it needs a person, since it has failed, is invalid or waits behind a failure."
+        ),
     ] = ()
     node_uid: Annotated[str, Doc(description="Tells the node from a successor of the same name.")] = msgspec.field(
         default="", name="nodeUID"

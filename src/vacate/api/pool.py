@@ -15,7 +15,10 @@ from vacate.kube.selectors import Selector
 
 
 class Window(Part, frozen=True, kw_only=True):
-    """A recurring time in which work may start."""
+    """A recurring time in which work may start.
+
+    When the clocks change, a time that comes twice opens once, and one that is skipped opens at the change.
+    """
 
     schedule: Annotated[Text, Doc(description="When it opens, as five cron fields.")]
     duration: Annotated[Duration, Doc(description="How long it stays open.")]
@@ -23,14 +26,17 @@ class Window(Part, frozen=True, kw_only=True):
 
 
 class Freeze(Part, frozen=True, kw_only=True):
-    """A time in which no work starts."""
+    """A time in which no work starts, whatever the windows say."""
 
     start: Annotated[datetime, Doc(description="When it begins.", tz=True)] = msgspec.field(name="from")
     until: Annotated[datetime, Doc(description="When it ends.", tz=True)]
 
 
 class Repairs(Part, frozen=True, kw_only=True):
-    """What Maintenances of the class Repair may do that Planned ones may not."""
+    """What Maintenances of the class Repair may do that Planned ones may not.
+
+    They never bypass maxUnavailable or a pause.
+    """
 
     bypass: Annotated[
         tuple[Literal["Windows", "Gate", "Pacing"], ...],
@@ -48,16 +54,44 @@ class PoolSpec(Part, frozen=True, kw_only=True):
     max_unavailable: Annotated[
         Count | Percentage, Doc(description="A number, or a percentage, which rounds down but not below 1.")
     ]
-    paused: Annotated[bool, Doc(description="Admit nothing. Work in progress goes on.")] = False
-    topology_key: Annotated[Text, Doc(description="The nodes held at one time share one value of this label.")] = ""
-    min_interval: Annotated[Duration, Doc(description="Between two starts.")] = "0s"
+    paused: Annotated[
+        bool,
+        Doc(description="Admit nothing, and start no first step. Steps that have begun go on. `vacate pause` sets it."),
+    ] = False
+    topology_key: Annotated[
+        Text,
+        Doc(
+            description="One zone or rack at a time: the nodes held together share one value of this label. Planned "
+            "work finishes a zone before the next, unless none there can start or the next has a higher "
+            "priority."
+        ),
+    ] = ""
+    min_interval: Annotated[
+        Duration, Doc(description="From one start to the next. A failed attempt counts as a start.")
+    ] = "0s"
     cooldown: Annotated[Duration, Doc(description="From a node's return to the next start.")] = "0s"
-    gate: Annotated[Name | None, Doc(description="An action that must pass before each start.")] = None
+    gate: Annotated[
+        Name | None,
+        Doc(
+            description="An action, such as a Prometheus query, that must pass before each start. It runs for the "
+            "next node in line, with a limit of 60 s, and again 5 s after a failure."
+        ),
+    ] = None
     windows: Annotated[tuple[Window, ...], Doc(description="Work starts only within one of these.")] = ()
     freezes: Annotated[tuple[Freeze, ...], Doc(description="No work starts within any of these.", max_length=256)] = ()
-    notice: Annotated[Duration | None, Doc(description="From telling a node's pods to cordoning it.")] = None
+    notice: Annotated[
+        Duration | None,
+        Doc(
+            description="The least time from telling a node's pods to cordoning it. It runs in the queue, without a "
+            "slot. The longest of a node's pools applies."
+        ),
+    ] = None
     postpone_limit: Annotated[
-        Duration | None, Doc(description="How long pods may postpone a node, from when it came due. Default: no limit.")
+        Duration | None,
+        Doc(
+            description="How long pods may postpone a node, from the Maintenance's creation. The shortest of a "
+            "node's pools applies. Default: no limit."
+        ),
     ] = None
     repairs: Repairs | None = None
 

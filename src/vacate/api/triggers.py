@@ -11,13 +11,23 @@ from vacate.kube.selectors import Selector
 
 
 class SriovTrigger(Part, frozen=True, kw_only=True):
-    """Drains nodes for the SR-IOV network operator's config daemon, in place of that operator's drain controller."""
+    """Drains nodes for the SR-IOV network operator's config daemon, in place of that operator's drain controller.
 
-    namespace: Annotated[Name, Doc(description="The operator's namespace, which holds its node states and pools.")]
+    The template takes no steps, onSuccess, deadline, early cordon or disabled drain.
+    """
+
+    namespace: Annotated[
+        Name,
+        Doc(
+            description="The operator's namespace, which holds its node states and pools. A node with no "
+            "SriovNetworkNodeState there is ignored."
+        ),
+    ]
     resource_prefix: Annotated[
         str,
         Doc(
-            description="The operator's RESOURCE_PREFIX. Drain_Required evicts only pods that request such a resource.",
+            description="The operator's RESOURCE_PREFIX. Drain_Required evicts only pods that request such a "
+            "resource. The template's drain.resources and resourceClaims add to it.",
             pattern=r"^[a-z0-9][-a-zA-Z0-9._/]*$",
             max_length=253,
         ),
@@ -29,7 +39,10 @@ class SriovTrigger(Part, frozen=True, kw_only=True):
 
 
 class DaemonSetUpdateTrigger(Part, frozen=True, kw_only=True):
-    """Rolls out an OnDelete DaemonSet: drains each node whose pod is out of date, then restarts that pod."""
+    """Rolls out an OnDelete DaemonSet: drains each node whose pod is out of date, then restarts that pod.
+
+    The template takes no steps and no deadline. Edits to its drain, suspend and priority reach existing Maintenances.
+    """
 
     namespace: Annotated[Name, Doc(description="The DaemonSet's namespace.")]
     name: Annotated[Name | None, Doc(description="The DaemonSet's name. Set this or selector.")] = None
@@ -43,10 +56,18 @@ class DaemonSetUpdateTrigger(Part, frozen=True, kw_only=True):
         ),
     ] = None
     publish_state: Annotated[
-        bool, Doc(description="False leaves the state label alone, for an operator that keeps removing it.")
+        bool,
+        Doc(
+            description="Write the driver's state label. If an operator removes it twice, writing pauses for 10 "
+            "minutes."
+        ),
     ] = True
     ready_timeout: Annotated[
-        Duration, Doc(description="For the new pod to become Ready; after it, the rollout halts. 0 for none.")
+        Duration,
+        Doc(
+            description="For the new pod to become Ready; after it, the rollout halts. 0 for none. Allow for its "
+            "init container: an uncordon by it is undone until then, and later counts as a person's."
+        ),
     ] = "10m"
     validation: Annotated[
         Until | None, Doc(description="A check that must pass once the new pod is Ready, or the rollout halts.")
@@ -61,7 +82,11 @@ class RepairTrigger(Part, frozen=True, kw_only=True):
 
     operation: Annotated[Operation, Doc(description="The kind of repair, as given to `vacate repair add`.")]
     enabled: Annotated[
-        bool, Doc(description="False starts no drain and no step. Set by `vacate repair enable` and `disable`.")
+        bool,
+        Doc(
+            description="False abandons drains and starts no step; a running one goes on. Set by `vacate repair "
+            "enable` and `disable`."
+        ),
     ] = True
 
 
@@ -74,44 +99,63 @@ class ConditionMatch(Part, frozen=True, kw_only=True):
 
     type: Annotated[_Word, Doc(description="Such as KernelDeadlock or Ready.")]
     status: Annotated[_Status, Doc(description="The status that calls for maintenance.")] = "True"
-    duration: Annotated[Duration, Doc(description="How long it must have had that status.")] = msgspec.field(
-        default="0s", name="for"
-    )
+    duration: Annotated[
+        Duration, Doc(description="How long it must have had that status, by its lastTransitionTime.")
+    ] = msgspec.field(default="0s", name="for")
 
 
 class ConditionTrigger(ConditionMatch, frozen=True, kw_only=True):
     """Asks for a node while one of its conditions has a status."""
 
     others: Annotated[
-        tuple[ConditionMatch, ...], Doc(description="Further conditions. Any one suffices.", max_length=64)
+        tuple[ConditionMatch, ...],
+        Doc(description="Further conditions. Any one fires, and all must clear.", max_length=64),
     ] = msgspec.field(default=(), name="or")
     clear_for: Annotated[
-        Duration | None, Doc(description="How long a condition must stay clear. Default: its `for`, at least 1m.")
+        Duration | None,
+        Doc(description="How long a condition must stay clear; Unknown is not clear. Default: its `for`, at least 1m."),
     ] = None
     when_cleared: Annotated[
-        Literal["Release", "Hold"], Doc(description="Release or keep a node whose drain has already begun.")
+        Literal["Release", "Hold"],
+        Doc(description="Hold keeps a node whose drain has begun, or one that is only cordoned, until you release it."),
     ] = "Release"
 
 
 class AlertTrigger(Part, frozen=True, kw_only=True):
     """Asks for the node that an alert or CloudEvent names."""
 
-    match_labels: Annotated[dict[str, Text], Doc(description="Labels that the alert must have.")] = msgspec.field(
-        default_factory=dict
-    )
+    match_labels: Annotated[
+        dict[str, Text], Doc(description="Labels that the alert must have. With none, every alert matches.")
+    ] = msgspec.field(default_factory=dict)
     node_label: Annotated[
-        _Word, Doc(description="The alert's label with the node's name, host:port, address or provider ID.")
+        _Word,
+        Doc(
+            description="The alert's label with the node's name, its address (with or without :port), or its "
+            "provider ID (whole, or the last part). A value that fits two nodes is refused. A new "
+            "node's address may stay unknown for 30 s."
+        ),
     ] = "instance"
     cluster_label: Annotated[
-        Text, Doc(description="The alert's label that names a cluster under --clusters-dir; empty for none.")
+        Text,
+        Doc(
+            description="The alert's label that names a cluster under --clusters-dir. If this is empty, every alert "
+            "is for this cluster."
+        ),
     ] = "cluster_name"
     when_resolved: Annotated[
-        Literal["Release", "Hold"], Doc(description="Release the node once its alerts are resolved, or keep it.")
+        Literal["Release", "Hold"],
+        Doc(
+            description="Release the node once its alerts are resolved, or keep it. Either way, a request whose "
+            "first step has yet to start ends then. Needs Alertmanager's send_resolved."
+        ),
     ] = "Hold"
 
 
 class VersionFrom(Part, frozen=True, kw_only=True):
-    """Where a node shows what it runs. One that shows the rollout's version needs no work. Set exactly one."""
+    """Where a node shows what it runs. One that shows the rollout's version needs no work. Set exactly one.
+
+    The version must show as a whole word. Such a node is no canary.
+    """
 
     label: Annotated[_Word | None, Doc(description="The key of a label.")] = None
     node_info: Annotated[
@@ -121,10 +165,22 @@ class VersionFrom(Part, frozen=True, kw_only=True):
 
 
 class RolloutTrigger(Part, frozen=True, kw_only=True):
-    """Takes every selected node through the template, once for each version. It halts at the first failure."""
+    """Takes every selected node through the template, once for each version. It halts at the first failure.
 
-    version: Annotated[Version, Doc(description="A new value starts a rollout. It replaces {version} in an action.")]
-    canary: Annotated[Count, Doc(description="How many nodes must succeed before the others start.")] = 1
+    The template may not have canary, deadline, `cordon: Immediately` or `afterSteps: Remove`. With `afterSteps: Hold`,
+    a node is done when its steps are.
+    """
+
+    version: Annotated[
+        Version, Doc(description="A new value starts a rollout. It replaces {version} in an action. Quote it in YAML.")
+    ]
+    canary: Annotated[
+        Count,
+        Doc(
+            description="How many nodes must succeed before the others start. First the workers' canaries go, then "
+            "the control plane's."
+        ),
+    ] = 1
     soak: Annotated[Duration, Doc(description="How long the others wait after that.")] = "0s"
     version_from: VersionFrom | None = None
 

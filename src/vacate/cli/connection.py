@@ -38,7 +38,7 @@ def _fail_on_warnings(ctx: click.Context, _: click.Parameter, wanted: bool) -> N
 
 
 connection_flags = combine(
-    _flag("--kubeconfig", metavar="FILE", help="Instead of $KUBECONFIG or ~/.kube/config."),
+    _flag("--kubeconfig", metavar="FILE", help="Instead of $KUBECONFIG or ~/.kube/config. It must exist."),
     _flag(
         "--context",
         metavar="NAME",
@@ -52,28 +52,42 @@ connection_flags = combine(
         shell_complete=partial(_complete, "clusters"),
     ),
     _flag("--user", metavar="NAME", help="The kubeconfig user to use.", shell_complete=partial(_complete, "users")),
-    _flag("-s", "--server", metavar="URL", help="The API server."),
+    _flag(
+        "-s",
+        "--server",
+        metavar="URL",
+        help="The API server. Clears the file's tls-server-name. A path in it is a prefix, as Rancher needs.",
+    ),
     _flag("--proxy-url", metavar="URL", help="The proxy through which to reach it."),
-    _flag("--certificate-authority", metavar="FILE", help="The CA to trust."),
+    _flag(
+        "--certificate-authority",
+        metavar="FILE",
+        help="The CA to trust. Clears the file's CA and its insecure-skip-tls-verify.",
+    ),
     _flag("--tls-server-name", metavar="NAME", help="The name to expect in the server's certificate."),
-    _switch("--insecure-skip-tls-verify", help="Do not check the server's certificate."),
-    _flag("--client-certificate", metavar="FILE", help="A client certificate."),
-    _flag("--client-key", metavar="FILE", help="Its key."),
-    _flag("--token", help="A bearer token."),
+    _switch("--insecure-skip-tls-verify", help="Do not check the server's certificate. Clears the file's CA."),
+    _flag("--client-certificate", metavar="FILE", help="A client certificate, as PEM."),
+    _flag("--client-key", metavar="FILE", help="Its key, as PEM and not encrypted."),
+    _flag("--token", help="A bearer token. The exec plugin is not run; a tokenFile in the kubeconfig still wins."),
     _flag("--username", hidden=True),
     _flag("--password", hidden=True),
     _flag("--as", "as_user", metavar="USER", help="Impersonate this user."),
     _flag("--as-group", "as_groups", metavar="GROUP", multiple=True, help="Impersonate this group. Repeatable."),
     _flag("--as-uid", metavar="UID", help="Impersonate this UID."),
     _flag("--as-user-extra", metavar="KEY=VALUE", multiple=True, help="Impersonate with this extra. Repeatable."),
-    _flag("--kuberc", metavar="FILE", help="Instead of $KUBERC or ~/.kube/kuberc."),
+    _flag("--kuberc", metavar="FILE", help="Instead of $KUBERC or ~/.kube/kuberc. KUBERC=off ignores it."),
     _switch(
-        "--warnings-as-errors", help="Exit with 1 if the server warns.", callback=_fail_on_warnings, expose_value=False
+        "--warnings-as-errors",
+        help="Exit with 1 if the server warns. Its warnings are always shown, each once.",
+        callback=_fail_on_warnings,
+        expose_value=False,
     ),
-    _flag("--request-timeout", type=DURATION_OR_SECONDS, default=0, help="The limit for one request."),
+    _flag("--request-timeout", type=DURATION_OR_SECONDS, default=0, help="The limit for one request; by default 70s."),
     _flag("--chunk-size", type=INTEGER, default=500, help="Objects to a page of a list; 0 for no paging."),
     _switch("--disable-compression", hidden=True),
-    _flag("-v", "--v", "verbosity", type=INTEGER, default=0, help="From 6 up, log every request."),
+    _flag(
+        "-v", "--v", "verbosity", type=INTEGER, default=0, help="From 6 up, log each request's method, path and status."
+    ),
     *(_flag(name, hidden=True, expose_value=False) for name in _IGNORED),
     *(_switch(name, hidden=True, expose_value=False) for name in _IGNORED_SWITCHES),
 )

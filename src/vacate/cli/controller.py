@@ -20,14 +20,23 @@ from vacate.maintenance.settings import Settings, load_settings
 @click.command(cls=Command)
 @flag("--config", metavar="FILE", help="Actions, and what Maintenances are allowed to do.")
 @flag("-n", "--namespace", metavar="NAME", help=f"For the Lease, the ledger and Jobs (default {NAMESPACE}).")
-@flag("--listen", metavar="HOST:PORT", default="127.0.0.1:8080", help="For probes, metrics and alerts.")
+@flag(
+    "--listen",
+    metavar="HOST:PORT",
+    default="127.0.0.1:8080",
+    help="For probes, metrics and alerts (default 127.0.0.1:8080). :8080 is every address.",
+)
 @flag(
     "--lease-duration",
     type=DURATION,
     default=15,
     help="How long a Lease that is not renewed stays valid (default 15s).",
 )
-@flag("--alert-token-file", metavar="FILE", help="Accept alerts that carry this bearer token.")
+@flag(
+    "--alert-token-file",
+    metavar="FILE",
+    help="Accept alerts that carry this bearer token. It can be rotated without a restart.",
+)
 @flag("--clusters-dir", metavar="DIR", help="Kubeconfigs of the other clusters that alerts may name.")
 @flag("--tls-cert-file", metavar="FILE", help="Serve HTTPS with this certificate.")
 @flag("--tls-key-file", metavar="FILE", help="Its key.")

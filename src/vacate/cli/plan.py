@@ -26,8 +26,17 @@ _MOST_LINES = 10
 
 @click.command(cls=Command)
 @target_flags
-@switch("--all", "all_nodes", help="Plan every node of the cluster, each on its own.")
-@flag("--fail-on", multiple=True, metavar="CODE,...", help="Exit with 3 on these warnings too, such as LastReplica.")
+@switch(
+    "--all",
+    "all_nodes",
+    help="Plan every node of the cluster, each on its own. The table has a row for each node, the JSON every pod.",
+)
+@flag(
+    "--fail-on",
+    multiple=True,
+    metavar="CODE,...",
+    help="Exit with 3 on these warnings too, such as LastReplica. The verdict stays ok.",
+)
 @json_flag
 @flag("--parallel", type=INTEGER, default=1, hidden=True, expose_value=False)  # so that a drain's line can be pasted
 @drain_flags
@@ -36,8 +45,11 @@ _MOST_LINES = 10
 def plan(nodes: tuple[str, ...], selector: str, all_nodes: bool, output: str | None, **flags: Any) -> int:
     """Say what a drain would do and what would stop it. Changes nothing.
 
-    Exits with 3 if it finds a blocker. With --dry-run=server it also asks the API server whether it would admit each
-    workload's eviction and replacement.
+    Several nodes are planned as `drain` takes them, all cordoned first. With --dry-run=server it also asks the API
+    server whether it would admit each workload's eviction and replacement; otherwise it only reads.
+
+    Findings with the same code and fix are printed together, up to ten lines; the JSON has them all. The exit status
+    is 0 without a blocker, 3 with one, and 1 if no plan could be made.
 
     \b
       vacate plan worker-1 --ignore-daemonsets

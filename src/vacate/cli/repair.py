@@ -38,7 +38,8 @@ def repair() -> None:
 def add(operation: str, target: str, reason: str, **flags: Any) -> None:
     """Queue a repair of one node.
 
-    Its procedure is the rule that has this operation and selects the node.
+    Its procedure is the one rule that has this operation and selects the node. A node is queued once. If the rule is
+    a dry run, this prints its steps.
     """
 
     async def work(client: Client) -> int:
@@ -138,7 +139,7 @@ def disable(operation: str | None, **flags: Any) -> None:
 @repair.command("reset-backoff", cls=Command)
 @_connection
 def reset_backoff(**flags: Any) -> None:
-    """Try every postponed drain again now."""
+    """End every back-off now. The counts of attempts stay."""
 
     async def work(client: Client) -> int:
         waiting = await queue.reset_backoff(client)

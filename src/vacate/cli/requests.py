@@ -35,7 +35,13 @@ _KINDS = {
 _shared = combine(namespace_flag, connection_flags)
 _chosen = combine(
     click.argument("names", metavar="[NAME]...", nargs=-1),
-    flag("-l", "--selector", metavar="SELECTOR", default=None, help="Select by the node's labels, or their own."),
+    flag(
+        "-l",
+        "--selector",
+        metavar="SELECTOR",
+        default=None,
+        help="Select by the node's labels or their own, such as pool=gpu or vacate.dev/rule=os.",
+    ),
 )
 _ROLL = "roll/"
 _LONGEST_REASON = 1024
@@ -75,6 +81,13 @@ def request(name: str, wait: bool, timeout: float, namespace: str, **flags: Any)
 
     Without --step, a node stays drained until `vacate release`. For every other option, apply a Maintenance:
     see `kubectl explain maintenance.spec`.
+
+    Repeating a request finds the same Maintenance, or replaces it if it has succeeded. A different request under the
+    same name is refused. A timeout or Ctrl-C ends only the waiting.
+
+    Before --wait exits with 0, it confirms with the API server that each node is still cordoned and drained, and warns
+    if your permissions prevent that. It exits with 1 if that check fails, if a Maintenance fails, is invalid or is
+    deleted, or if all that are left wait behind a failed one. Those stay queued.
     """
     named, selector, asked = list(dict.fromkeys(node_names(flags["nodes"]))), flags["selector"], _work(flags)
     if bool(named) == bool(selector):
@@ -143,11 +156,20 @@ def _work(flags: dict[str, Any]) -> Work:
 @_chosen
 @switch("--failed", help="Those that have failed.")
 @switch("--force", help="Do not wait for a step that is running.")
-@flag("--wait", type=BOOLEAN, default=True, bare="true", help="Wait until the node is back; --wait=false does not.")
+@flag(
+    "--wait",
+    type=BOOLEAN,
+    default=True,
+    bare="true",
+    help="Wait until the nodes are uncordoned; --wait=false does not.",
+)
 @_timeout
 @_shared
 def release(force: bool, wait: bool, timeout: float, namespace: str, **flags: Any) -> int:
-    """Delete Maintenances, which uncordons their nodes."""
+    """Delete Maintenances, which uncordons their nodes.
+
+    Name them, or pass --failed, -l or both. If nothing matches, it warns and exits with 0.
+    """
     find = _finder(flags, failed=flags["failed"])
 
     async def work(client: Client) -> int:
@@ -171,7 +193,10 @@ def release(force: bool, wait: bool, timeout: float, namespace: str, **flags: An
 @switch("--failed", help="All that have failed.")
 @_shared
 def retry(namespace: str, **flags: Any) -> int:
-    """Resume failed Maintenances where they failed."""
+    """Resume failed Maintenances where they failed.
+
+    One whose version has changed starts from the first step. They are chosen as for `vacate release`.
+    """
     find = _finder(flags, failed=True)
 
     async def work(client: Client) -> int:

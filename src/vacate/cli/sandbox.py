@@ -16,7 +16,13 @@ from vacate.sandbox.programs import KUBERNETES, cache_folder
 from vacate.text import counted
 
 _MOST_NODES = 5000  # Kubernetes' own limit
-_folder_flag = flag("--dir", "folder", metavar="DIR", help="Its state (default: ~/.cache/vacate/sandbox).")
+_folder_flag = flag(
+    "--dir",
+    "folder",
+    metavar="DIR",
+    help="Its kubeconfig, logs and state: for up, a new or empty folder. Several sandboxes can run "
+    "side by side. By default ~/.cache/vacate/sandbox.",
+)
 
 
 def _sandbox_in(folder: str) -> Sandbox:
@@ -30,9 +36,24 @@ def sandbox() -> None:
 
 @sandbox.command(cls=Command)
 @_folder_flag
-@flag("--kubernetes-version", "version", default=KUBERNETES, metavar="1.N", help=f"Or latest (default {KUBERNETES}).")
-@flag("--nodes", type=INTEGER, default=3, help="How many nodes to create (default 3).")
-@switch("--sample", "with_sample", help="Also run a small shop: Deployments, a StatefulSet, a DaemonSet, PDBs.")
+@flag(
+    "--kubernetes-version",
+    "version",
+    default=KUBERNETES,
+    metavar="1.N",
+    help=f"One that conda-forge has, such as 1.21 or 1.34.3, or latest (default {KUBERNETES}).",
+)
+@flag(
+    "--nodes",
+    type=INTEGER,
+    default=3,
+    help="Create worker-1 and on, labelled pool=workers, in three zones (default 3).",
+)
+@switch(
+    "--sample",
+    "with_sample",
+    help="Also run three Deployments, a StatefulSet, a DaemonSet and two PDBs, in the namespace shop.",
+)
 def up(folder: str, version: str, nodes: int, with_sample: bool) -> None:
     """Start the sandbox, and print the path of its kubeconfig.
 
