@@ -43,6 +43,8 @@ async def test_a_roll_leaves_a_held_node_unless_its_holder_names_it(cluster):
     assert (await cluster.vacate("cordon", "held", "--reason", "memory test running")).status == 0
     flags, command = ("--name=patch", "--max-unavailable=2", "--ready-timeout=3s"), actions.command("patch")
 
+    rehearsed = await cluster.vacate("roll", "-l", "pool=x", "--dry-run", "-o=json", *flags, "--", *command)
+    assert [line["node"] for line in rehearsed.json_lines if line["type"] == "rehearsed"] == ["a", "held"]
     selected = await cluster.vacate("roll", "-l", "pool=x", *flags, "--", *command)
     assert selected.status == 4 and "holds node held (memory test running)" in selected.err
     assert actions.ran == ["patch a"]

@@ -84,8 +84,9 @@ class RollAdmitter:
             states[name] = replace(state, held=state.held - passing, cordoned=state.cordoned - passing, zones=set())
         evictions = {request.node: self._evictions.on(request.node) for request in requests}
         allowed = self._evictions.allowed()
+        theirs = {item.node for item in requests if item.blocked and item.blocked.code in FOR_OTHERS}
         result = forecast(
-            requests,
+            [replace(item, priority=-1) if item.node in theirs else item for item in requests],
             states,
             queue.limit,
             evictions,
