@@ -24,12 +24,13 @@ from tests.support.triggers import (
 from vacate.admission.halts import stage_of
 from vacate.api.keys import KEEP, RETRY
 from vacate.api.maintenance import MAINTENANCES, Maintenance, Work
+from vacate.api.results import NodeResult, read_result
 from vacate.api.rule import RULES, RolloutStatus
 from vacate.api.triggers import RolloutTrigger
 from vacate.kube.informer import Informer
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node
-from vacate.triggers.rollout.decide import NodeResult, decide, read_result, result, rule_problem, standing
+from vacate.triggers.rollout.decide import decide, result, rule_problem, standing
 from vacate.waits import Code, Wait
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

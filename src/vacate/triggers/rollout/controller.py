@@ -13,6 +13,7 @@ from vacate.admission.pools import read_pool
 from vacate.api.keys import PROGRESS_PREFIX
 from vacate.api.maintenance import Maintenance, Step, was_not_ready
 from vacate.api.pool import MaintenancePool, emergency_stop
+from vacate.api.results import NodeResult, read_result
 from vacate.api.triggers import RolloutTrigger
 from vacate.clock import monotonic, unix_time, utcnow
 from vacate.durations import parse_duration
@@ -23,9 +24,7 @@ from vacate.triggers.context import Controller
 from vacate.triggers.memory import digest
 from vacate.triggers.requests import has_started_steps
 from vacate.triggers.rollout.decide import (
-    NodeResult,
     decide,
-    read_result,
     result,
     rule_problem,
     shows_version,

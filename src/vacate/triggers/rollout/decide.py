@@ -6,7 +6,6 @@ A node's result is recorded on the node. Until then, and in a soak, its Maintena
 import re
 from collections.abc import Collection
 from datetime import datetime
-from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
@@ -14,7 +13,8 @@ from msgspec.structs import replace
 from vacate.admission.halts import Stage, Standing, has_failed
 from vacate.admission.holds import person_wait
 from vacate.api.keys import DAMAGE, KEEP, RETRY
-from vacate.api.maintenance import Baseline, Maintenance, Work, WorkloadsBefore, was_not_ready
+from vacate.api.maintenance import Maintenance, Work, was_not_ready
+from vacate.api.results import NodeResult
 from vacate.api.rule import RolloutStatus
 from vacate.api.triggers import RolloutTrigger, VersionFrom
 from vacate.durations import parse_duration
@@ -27,20 +27,6 @@ from vacate.waits import Code, Wait
 
 HALTED = "the rollout has halted"
 HELD_BACK = "a workload with a pod on the node fails on finished nodes"
-
-
-class NodeResult(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    """The node's annotation."""
-
-    version: str = ""
-    finished_at: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
-    failed: bool = False
-    selector: str = ""  # a digest of the rule's, which selected the node then: the update may have relabelled it
-    # For the watch on finished nodes.
-    baseline: Baseline | None = None
-    daemon_sets: tuple[str, ...] = ()
-    workloads: WorkloadsBefore | None = None
-    started_at: Annotated[datetime, msgspec.Meta(tz=True)] | None = None  # for the expected end
 
 
 def rule_problem(trigger: RolloutTrigger, template: Work) -> str:
@@ -60,13 +46,6 @@ def rule_problem(trigger: RolloutTrigger, template: Work) -> str:
     if template.after_steps == "Remove":
         return "template.afterSteps: a rollout would remove each replacement too. Retire nodes with trigger.node"
     return ""
-
-
-def read_result(node: Node | None, key: str) -> NodeResult:
-    try:
-        return msgspec.json.decode(node.annotations[key], type=NodeResult) if node else NodeResult()
-    except (KeyError, msgspec.DecodeError):
-        return NodeResult()
 
 
 def result(
