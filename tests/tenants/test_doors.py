@@ -2,7 +2,9 @@ import asyncio
 import json
 
 from tests.roll.scene import Pool
+from tests.support.actions import Actions
 from tests.support.controller import add_pool, kill_controller, request, start_controller, until_phase
+from tests.support.triggers import add_rule
 from vacate.api.history import RECORDS
 from vacate.api.keys import NAMESPACE
 from vacate.api.maintenance import MAINTENANCES
@@ -139,3 +141,15 @@ async def test_the_controller_gives_notice_postpones_without_a_slot_and_lets_a_r
     await request(cluster, "repair-a", "a", **work | {"class": "Repair"})
     repaired = await until_phase(cluster, "repair-a", "Succeeded")
     assert [lost.object for lost in repaired.status.lost_work] == [f"job/{cluster.namespace}/late"]
+
+
+async def test_a_rollout_takes_a_canary_that_can_go_and_then_the_least_lost_work(controlled):
+    cluster, actions = controlled, Actions(controlled)
+    await cluster.add_nodes(*"abcde")
+    stuck = m.deployment("db", affinity=m.prefer("a")), m.budget("db", maxUnavailable=0)
+    await cluster.add(*stuck, job("marked", "b", annotations=KEEP), job("plain", "c"), running=3)
+    await start_controller(cluster, config=actions.config(patch="{node}"))
+    await add_rule(cluster, "os", {"rollout": {"version": "1"}}, template={"steps": [{"action": "patch"}]})
+    await until_phase(cluster, "os.c", "Succeeded")
+    assert actions.ran == ["patch d", "patch e", "patch c"]
+    await waiting(cluster, "os.b", "postpones node b")

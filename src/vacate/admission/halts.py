@@ -62,7 +62,7 @@ class Costs(NamedTuple):
     has_blocker: Callable[[str], bool]
 
 
-_NO_COSTS = Costs(lambda node: (False, 0), lambda node: False)
+NO_COSTS = Costs(lambda node: (False, 0), lambda node: False)
 _LOOK_AHEAD = 50
 
 
@@ -75,7 +75,7 @@ def stage_of(
     chosen: Container[str] = (),
     damaged: Mapping[str, Wait] | None = None,
     control_plane_first: bool = False,
-    costs: Costs = _NO_COSTS,
+    costs: Costs = NO_COSTS,
 ) -> Stage:
     """`chosen` has the last answer's `first`. Those stay the canaries, because their requests may be on the way.
 
@@ -123,7 +123,9 @@ def _canary_stage(
             return group[name].is_blocked or awaits, name not in chosen, group[name].rank, lost, name
 
         best = heapq.nsmallest(room + _LOOK_AHEAD, candidates, key=rank) if room > 0 else []
-        first = sorted(best, key=lambda name: (group[name].is_blocked, costs.has_blocker(name)))[:room]
+        first = sorted(
+            best, key=lambda name: (group[name].is_blocked and not costs.of(name)[0], costs.has_blocker(name))
+        )[:room]
         message = f"waiting for the canary on {name_some(started)}" if started else ""
         return Stage(Wait(Code.Canary, message), frozenset(first), frozenset(finished if soak else ()))
     last = group[finished[-1]].finished_at if finished else None

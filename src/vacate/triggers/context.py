@@ -21,6 +21,7 @@ from vacate.maintenance.validation import problem_with
 from vacate.nodes.taints import set_taint, taint_patch
 from vacate.tasks import Wakeup, gather, until
 from vacate.triggers import memory
+from vacate.triggers.costs import costs_of
 from vacate.triggers.decision import Decision
 from vacate.triggers.machines import Machines
 from vacate.triggers.report import INVALID, RuleError, RuleReport, rule_reference
@@ -85,7 +86,8 @@ class Context:
         self._node_writes = WorkQueue("rule-node-labels", self._write_node, workers=4, on_result=self._on_node_result)
         self._wanted: dict[str, Decision] = {}  # by node, until its labels and taint are written
         self._taint = todo_taint(self.rule.name)
-        self._window = Window(self.enqueue)
+        self.costs = costs_of(cache, self.rule.spec.template)
+        self._window = Window(self.enqueue, self.costs.of)
         self._stack = AsyncExitStack()
         self._informers: list[Informer[Any]] = []
         self._informer_failed = Wakeup()
@@ -139,7 +141,8 @@ class Context:
     def enqueue_all(self) -> None:
         """Those with a Maintenance go first, so that the window counts them before it lets others in."""
         requested = [item.spec.node_name for item in self.maintenances()]
-        self.enqueue(*requested, *sorted(node.name for node in self.cache.nodes.values()))
+        names = sorted(node.name for node in self.cache.nodes.values())
+        self.enqueue(*requested, *(sorted(names, key=self.costs.of) if self._controller.windowed else names))
 
     # What a controller reports.
 

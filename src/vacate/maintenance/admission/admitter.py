@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from vacate.admission.decide import admit
 from vacate.admission.index import PoolIndex
-from vacate.admission.states import PoolHistory, Request
+from vacate.admission.states import NO_COST, PoolHistory, Request
 from vacate.api.pool import POOLS
 from vacate.clock import monotonic, unix_time, utcnow
 from vacate.drain.pdbs import disruptions_allowed, needs_disruption, pdbs_of
@@ -38,6 +38,7 @@ MOST_UNRECORDED_CORDONS = 500  # early cordons that no status has yet, and that 
 _RESERVED_SECONDS = 2.0  # how long the others in its pools wait for a candidate
 _NEXT_CANDIDATE_SECONDS = 0.05  # most candidates are done by then, which saves a pass
 _TENANTS_SECONDS = 0.25
+_PEERS_SECONDS = 1.0
 _MOST_CANDIDATES = 10  # behind a slow webhook, more would take up all of the client's connections
 _STALE = Wait(
     Code.StaleView, "the API server to take a write to a node, and the controller's view of the cluster to catch up"
@@ -160,6 +161,8 @@ class Admitter:
             if node := self._cache.nodes.get(request.node):
                 call = Call(node, self.queue.items[request.uid], f"gate/{unix_time()}")
                 self._gates.ask(self.accounting.index.pools[name], call)
+        if decision.admitted and (pause := self._pause_for_peers(decision.admitted)):
+            return pause
         if (chosen := decision.admitted) and (len(trying) < _MOST_CANDIDATES or chosen.has_deadline):
             self.candidates[chosen.uid] = Candidate(chosen, decision.passed_over)
             self._admissions.enqueue(chosen.uid)
@@ -173,6 +176,13 @@ class Admitter:
             await asyncio.sleep(rest)
         pauses = [candidate.since + _RESERVED_SECONDS - monotonic() for candidate in recent]
         return min([*pauses, (soonest - utcnow()).total_seconds()] if soonest else pauses, default=None)
+
+    def _pause_for_peers(self, request: Request) -> float:
+        """A rule makes its requests one by one, so the first to arrive waits a moment if a better one may follow."""
+        item, left = self.queue.items[request.uid], self.queue.arrived_at[request.uid] + _PEERS_SECONDS - monotonic()
+        if left <= 0 or not item.rule or item.is_repair or request.has_deadline:
+            return 0
+        return left if request.cost != NO_COST or self._has_blocker(request) else 0
 
     def _slot(self, uid: str, *, admitted: bool) -> Slot | None:
         item = self.queue.items.get(uid)

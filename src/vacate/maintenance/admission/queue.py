@@ -11,7 +11,7 @@ from datetime import datetime
 from vacate.admission.halts import haltable_updates, update_of
 from vacate.admission.states import Request
 from vacate.api.maintenance import Maintenance
-from vacate.clock import utcnow
+from vacate.clock import monotonic, utcnow
 from vacate.maintenance.admission.accounting import pool_supplier
 from vacate.waits import Wait
 
@@ -30,6 +30,7 @@ class Queue:
         self._made: dict[str, Request | Wait | None] = {}  # in queue order, unless `_shuffled`
         self._shuffled = False
         self.outdated: set[str] = set()
+        self.arrived_at: dict[str, float] = {}  # on the monotonic clock
         self.items: dict[str, Maintenance] = {}
         self.immediate: dict[str, None] = {}  # those that cordon while queued
 
@@ -47,6 +48,7 @@ class Queue:
         elif self._made:
             self._shuffled |= rank < self._order[next(reversed(self._made))]
         self._order[uid], self._made[uid] = rank, None
+        self.arrived_at.setdefault(uid, monotonic())
         self.outdated.add(uid)
         self._on_node.setdefault(item.spec.node_name, set()).add(uid)
         self.immediate.pop(uid, None)
@@ -57,7 +59,7 @@ class Queue:
     def remove(self, uid: str) -> bool:
         if not (item := self.items.pop(uid, None)):
             return False
-        for by_uid in (self._order, self._made, self.immediate):
+        for by_uid in (self._order, self._made, self.immediate, self.arrived_at):
             by_uid.pop(uid, None)
         if others := self._on_node.pop(item.spec.node_name, set()) - {uid}:
             self._on_node[item.spec.node_name] = others

@@ -117,6 +117,7 @@ class RolloutController(Controller[RolloutTrigger]):
                     selected=was_selected or self.context.selects(node),
                     soaks=bool(self._soak),
                     is_current=shows_version(node, self.spec.version_from, version),
+                    has_pod_to_await=bool(item and item.status.phase == "Pending" and self.context.costs.of(name)[0]),
                 )
                 workloads = progress.workloads if progress.version == version else None
                 workloads = item.status.workloads if item and item.spec.version == version else workloads
@@ -177,6 +178,7 @@ class RolloutController(Controller[RolloutTrigger]):
             soak=self._soak,
             chosen=old.first,
             damaged=damage.nodes,
+            costs=context.costs,
         )
         holds_back = damage.workloads != self._damage.workloads
         self._damage, failing = damage, next(filter(damage.has_failed, damage.workloads), None)
@@ -199,7 +201,9 @@ class RolloutController(Controller[RolloutTrigger]):
 
     async def reconcile_rule(self) -> float | None:
         end, damage = self._stage.wait and self._stage.wait.until, self._look()
-        if damage != self._damage or (end and end <= utcnow()):
+        # No change to a Node says that another has become free of the pods that postponed it.
+        needs_canary = any(self.context.costs.of(name)[0] for name in self._stage.first)
+        if needs_canary or damage != self._damage or (end and end <= utcnow()):
             self._advance(damage)
             self._watched_since = self._began()
         pauses = [WATCH_SECONDS] if self._watched_since and self.spec.canary else []

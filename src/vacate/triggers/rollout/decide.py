@@ -20,7 +20,7 @@ from vacate.api.triggers import RolloutTrigger, VersionFrom
 from vacate.durations import parse_duration
 from vacate.errors import ConfigError
 from vacate.kube.objects import Node
-from vacate.nodes.rules import is_quorum_member, why_being_removed, why_unhealthy
+from vacate.nodes.rules import is_quorum_member, is_removed_by_choice, why_being_removed, why_unhealthy
 from vacate.triggers.decision import Decision
 from vacate.triggers.requests import has_begun, has_lost_node, has_started_steps, is_finished, is_paused, is_untouched
 from vacate.waits import Code, Wait
@@ -83,12 +83,16 @@ def standing(
     selected: bool,
     soaks: bool = False,
     is_current: bool = False,
+    has_pod_to_await: bool = False,
 ) -> Standing:
     rank = (item is not None and not is_finished(item), not progress.failed, bool(node and why_unhealthy(node)))
     base = Standing("Todo", selected=selected, rank=rank, control_plane=bool(node and is_quorum_member(node)))
     untouched = not (item and KEEP in item.annotations and item.has_run)
     is_paused_here = bool(item and is_untouched(item) and is_paused(item))
-    base = replace(base, is_blocked=bool(node and (not node.ready or person_wait(node) or is_paused_here)))
+    is_postponed = has_pod_to_await and not (item and has_begun(item))
+    base = replace(
+        base, is_blocked=bool(node and (not node.ready or person_wait(node) or is_paused_here or is_postponed))
+    )
     is_ours = item and item.spec.version == version and not item.terminating
     if item and is_ours and DAMAGE in item.annotations and has_lost_node(item, node):
         gone = f"{item.spec.node_name} has gone, and was not well: {item.annotations[DAMAGE]}"
@@ -158,7 +162,7 @@ def decide(
         return replace(keep, withdraw=f"version {version} is due") if may_start and is_finished(item) else keep
     if item.is_done:
         # A canary's stays through its soak, to halt the rollout if the node vanishes without having been taken away.
-        is_soaking = name in stage.soaking and not (node and why_being_removed(node))
+        is_soaking = name in stage.soaking and not (node and is_removed_by_choice(node))
         return keep if is_soaking or own.state == "Failed" else replace(keep, annotations={KEEP: None})
     # After a step, the update may be what killed the node. Then its failure stays, until the version changes.
     lost = has_lost_node(item, node)
