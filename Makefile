@@ -9,7 +9,7 @@ PARALLEL := -n 4 --dist worksteal
 # The last release whose eviction API is policy/v1beta1.
 OLD_KUBERNETES := 1.21
 FAULTS ?= 1000
-BENCH ?= drain roll batch controller plan
+BENCH ?= drain roll batch controller replay plan
 
 .PHONY: help install demo test lint docs e2e bench soak seeds fleets test-versions
 

@@ -135,7 +135,7 @@ class _Sections:
             meaning = field.get("description", "")
             if any(inner is field for _, inner in nested):  # its own section has the rest
                 meaning = _first_sentence(meaning)
-            rows.append((f"`{name}`", kind, default, _markdown(meaning)))
+            rows.append((f"`{name}`", kind, default, "<br>".join(map(_markdown, meaning.splitlines()))))
         yield f"### {heading}"
         yield _markdown(schema.get("description", ""))
         yield _table(("Field", "Type", "Default", "Meaning"), rows)

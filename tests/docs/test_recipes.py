@@ -202,13 +202,13 @@ async def test_gitops(controlled, reader):
     assert "Succeeded" in history
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guides/sandbox.md"])
+@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/guides/sandbox.md"])
 async def test_a_sandbox_that_fails_to_start_does_not_leave_the_reader_on_their_own_cluster(cluster, page):
     await cluster.add_nodes("worker-1")
     (cluster.home / ".kube").mkdir()
     (cluster.home / ".kube/config").write_text(cluster.kubeconfig.read_text())
     (export,) = re.findall(r"(?m)^export KUBECONFIG.*", (ROOT / page).read_text())
-    script = export.replace("--sample", "--sample --nodes 0") + "\nvacate cordon worker-1"
+    script = export.replace("sandbox up", "sandbox up --nodes -1") + "\nvacate cordon worker-1"
 
     result = await (await cluster.start_command("sh", "-c", script, env=Reader(cluster).env, cwd=cluster.home)).result()
 

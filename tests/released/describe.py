@@ -20,7 +20,9 @@ from vacate.cli import root
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy" / "vacate"
-MANUAL_WORDS = {word for page in (ROOT / "docs").rglob("*.md") for word in re.findall(r"\w+", page.read_text())}
+# The generated references name every flag and field, and say nothing of the library's classes.
+PAGES = [page for page in (ROOT / "docs").rglob("*.md") if page.name not in ("cli.md", "resources.md")]
+MANUAL_WORDS = {word for page in PAGES for word in re.findall(r"\w+", page.read_text())}
 
 
 def default_name(value):

@@ -276,10 +276,21 @@ spec:
               phase:
                 type: string
                 enum: [Drained, Draining, Failed, Pending, Restoring, Succeeded, Working]
-                description: 'Absent until the controller has seen it. Pending: queued, or backing off after a failed attempt.
-                  Draining: its pods are being evicted. Working: a step or its health check runs. Drained: held until it is
-                  deleted. Restoring: waiting, within the last step''s timeout, for the node to be back, and as long again
-                  for its pods to recover. Succeeded: uncordoned; later edits are ignored, and it is deleted after expireAfter.
+                description: 'Absent until the controller has seen it.
+
+                  Pending: queued, or backing off after a failed attempt.
+
+                  Draining: its pods are being evicted.
+
+                  Working: a step or its health check runs.
+
+                  Drained: held until it is deleted.
+
+                  Restoring: waiting, within the last step''s timeout, for the node to be back, and as long again for its
+                  pods to recover.
+
+                  Succeeded: uncordoned; later edits are ignored, and it is deleted after expireAfter.
+
                   Failed: it never expires.'
               observedGeneration: {type: integer, format: int64, description: The generation of the spec that this is about.}
               waitingFor: {type: string, description: 'What it waits for, in one sentence.'}
@@ -298,10 +309,17 @@ spec:
                     message: {type: string}
                     observedGeneration: {type: integer, format: int64}
                     lastTransitionTime: {type: string, format: date-time}
-                description: 'Admitted: it has a slot; while it is Pending, the reason says why not. Drained: the node was
-                  drained and is still held. Failed: the reason is the failure''s. Ready: it is held or has succeeded. Reconciling:
-                  it is in progress; the reason is a code for waitingFor. Stalled: it needs a person, since it has failed,
-                  is invalid or waits behind a failure.'
+                description: 'Admitted: it has a slot; while it is Pending, the reason says why not.
+
+                  Drained: the node was drained and is still held.
+
+                  Failed: the reason is the failure''s.
+
+                  Ready: it is held or has succeeded.
+
+                  Reconciling: it is in progress; the reason is a code for waitingFor.
+
+                  Stalled: it needs a person, since it has failed, is invalid or waits behind a failure.'
               nodeUID: {type: string, description: Tells the node from a successor of the same name.}
               machine:
                 description: The machine that was admitted. Steps get these values even after its Node has gone.
@@ -473,7 +491,26 @@ spec:
                     finishedAt: {type: string, format: date-time, description: When it was done.}
                     version: {type: string, description: spec.version at the start of the latest try.}
                 description: Each step, then onSuccess.
-              failureReason: {type: string, description: A code for the latest failure.}
+              failureReason: {type: string, description: 'A code for the latest failure.
+
+                  CordonFailed, DrainFailed: maxAttempts attempts failed. A write that a policy or an unreachable webhook
+                  refuses counts as an attempt.
+
+                  StepFailed, Unhealthy: a step failed retries + 1 times, or the last health check did not pass.
+
+                  NotBack, NotRemoved, NotRecovered: the node was not back, or not deleted and replaced, or its pods had not
+                  recovered, in time. If that or a late reboot happens afterwards, the Maintenance continues by itself.
+
+                  Unproved: no pod ran in time on a node that has had these steps. The node stays drained, and continues by
+                  itself if one does.
+
+                  KubeletAlive: a rule was about to fence a node whose kubelet still renews its Lease.
+
+                  Recurring: its rule has repaired this machine too often.
+
+                  RollStopped: it holds a slot for a roll that has stopped with the node unfinished.
+
+                  Uncordoned, NodeGone: someone else uncordoned or deleted the node.'}
               failure: {type: string, description: 'The latest failure, in words.'}
               observedRetry: {type: string, description: The vacate.dev/retry annotation last acted on.}
               startedAt: {type: string, format: date-time, description: When it was first admitted.}
@@ -889,9 +926,12 @@ spec:
                 minimum: 1
                 maximum: 2147483647
                 pattern: ^(100|[1-9][0-9]?)%$
-                description: 'Conditions and alerts: a signal from more nodes than this (at least 1) is not acted on.'
+                description: 'A circuit breaker for conditions and alerts: if more nodes than this have the signal, the rule
+                  stops. Nodes that are fenced, or that other work has taken down, do not count. A percentage is of the selected
+                  nodes, and rounds down but not below 1.'
                 default: 20%
-              dryRun: {type: boolean, description: 'Only say, in Events and the status, what it would ask for.', default: false}
+              dryRun: {type: boolean, description: 'Only say what it would ask for, in node Events and status.wouldRequest.
+                  Requests that have started no step are withdrawn.', default: false}
               repeats:
                 description: 'How often steps may run on one machine. After that its node is drained and kept. Default: on,
                   for Repairs.'
@@ -902,7 +942,7 @@ spec:
                   within: {type: string, maxLength: 64, pattern: '^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|ms|s|m|h|d))+)$',
                     description: In this much time., default: 24h}
               template:
-                description: 'A Maintenance''s spec without its node: a rule''s template.'
+                description: 'A Maintenance''s spec without its node: a rule''s template. An edit applies to later Maintenances.'
                 type: object
                 properties:
                   requestor: {type: string, maxLength: 1024, description: Who asks. Recorded with the cordon.}
@@ -1142,7 +1182,41 @@ spec:
                     message: {type: string}
                     observedGeneration: {type: integer, format: int64}
                     lastTransitionTime: {type: string, format: date-time}
-                description: 'Ready: false while something is wrong.'
+                description: 'Ready: false while something is wrong, with one of these reasons. Other rules are not affected.
+
+                  Invalid: the rule cannot run. The message names the field.
+
+                  InvalidTemplate, InvalidRequest: the controller''s configuration does not allow its template, or one of
+                  its Maintenances.
+
+                  TooManyNodes: more than maxNodes have the signal.
+
+                  Halted: a rollout or a driver update has failed on a node, or a rollout has damaged finished ones.
+
+                  WorkloadFails: one workload fails on a rollout''s finished nodes.
+
+                  Recurring, KubeletAlive: one of its Maintenances has failed for that reason.
+
+                  RequestFailed, NodeUpdateFailed, TriggerFailed: a write, or the whole trigger, failed. It is retried.
+
+                  AlertsOff: the controller has no --alert-token-file.
+
+                  UnknownNode, UnknownCluster, NotStored: an alert in the latest request could not be used.
+
+                  NodeStuck: a driver or SR-IOV drain fails, an SR-IOV annotation has an unknown value, or a node is in two
+                  SR-IOV pools or rules.
+
+                  DaemonSetMissing, NotOnDelete, OrphanedPod: a driver cannot be rolled out.
+
+                  StateLabelRemoved: an operator keeps removing the state label. Updates go on.
+
+                  MissingCRD, NoNodeStates: the SR-IOV operator is absent, or in another namespace.
+
+                  InvalidPool: an SR-IOV pool config is bad, and admits nothing.
+
+                  ResumeFailed: a MachineConfigPool cannot be unpaused.
+
+                  Deleting: a deleted sriov rule waits for its nodes to be Idle.'
               active: {type: integer, format: int64, description: How many of its Maintenances have not succeeded yet.}
               nodes: {type: string, description: Their nodes.}
               wouldRequest: {type: string, description: 'With dryRun, the nodes that it would ask for.'}
@@ -1162,7 +1236,8 @@ spec:
                   done: {type: integer, format: int64, description: Selected nodes that have finished it.}
                   total: {type: integer, format: int64, description: Selected nodes.}
                   failed: {type: integer, format: int64, description: Nodes that have failed.}
-                  expectedEnd: {type: string, format: date-time, description: 'At the pace so far. Absent until a node is
-                      done, and while halted or paused.'}
+                  expectedEnd: {type: string, format: date-time, description: 'Gives each remaining node the median time so
+                      far, within the soak and the pools'' limits, intervals and windows. It leaves out nodes that are NotReady
+                      or held by a person. Absent until a node is done, while halted or paused, and beyond a year.'}
               observedGeneration: {type: integer, format: int64, description: The generation of the spec that this is about.}
             default: {observedGeneration: -1}

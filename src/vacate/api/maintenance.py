@@ -175,7 +175,10 @@ class Step(Part, frozen=True, kw_only=True):
 
 
 class Work(Part, frozen=True, kw_only=True):
-    """A Maintenance's spec without its node: a rule's template."""
+    """A Maintenance's spec without its node: a rule's template.
+
+    An edit applies to later Maintenances.
+    """
 
     requestor: Annotated[Text, Doc(description="Who asks. Recorded with the cordon.")] = ""
     reason: Annotated[Text, Doc(description="Why. Recorded with the cordon.")] = ""
@@ -347,11 +350,15 @@ class MaintenanceStatus(Part, frozen=True, kw_only=True):
     phase: Annotated[
         Phase | None,
         Doc(
-            description="Absent until the controller has seen it. Pending: queued, or backing off after a failed "
-            "attempt. Draining: its pods are being evicted. Working: a step or its health check runs. "
-            "Drained: held until it is deleted. Restoring: waiting, within the last step's timeout, for "
-            "the node to be back, and as long again for its pods to recover. Succeeded: uncordoned; "
-            "later edits are ignored, and it is deleted after expireAfter. Failed: it never expires."
+            description="Absent until the controller has seen it.\n"
+            "Pending: queued, or backing off after a failed attempt.\n"
+            "Draining: its pods are being evicted.\n"
+            "Working: a step or its health check runs.\n"
+            "Drained: held until it is deleted.\n"
+            "Restoring: waiting, within the last step's timeout, for the node to be back, and as long again for "
+            "its pods to recover.\n"
+            "Succeeded: uncordoned; later edits are ignored, and it is deleted after expireAfter.\n"
+            "Failed: it never expires."
         ),
     ] = None
     observed_generation: Annotated[int, Doc(description="The generation of the spec that this is about.")] = 0
@@ -359,9 +366,11 @@ class MaintenanceStatus(Part, frozen=True, kw_only=True):
     conditions: Annotated[
         tuple[StatusCondition, ...],
         Doc(
-            description="Admitted: it has a slot; while it is Pending, the reason says why not. Drained: the node "
-            "was drained and is still held. Failed: the reason is the failure's. Ready: it is held or "
-            "has succeeded. Reconciling: it is in progress; the reason is a code for waitingFor. "
+            description="Admitted: it has a slot; while it is Pending, the reason says why not.\n"
+            "Drained: the node was drained and is still held.\n"
+            "Failed: the reason is the failure's.\n"
+            "Ready: it is held or has succeeded.\n"
+            "Reconciling: it is in progress; the reason is a code for waitingFor.\n"
             "Stalled: it needs a person, since it has failed, is invalid or waits behind a failure."
         ),
     ] = ()
@@ -400,7 +409,24 @@ class MaintenanceStatus(Part, frozen=True, kw_only=True):
     next_retry: Annotated[datetime | None, Doc(description="When the drain or step is tried again.")] = None
     expected_start: Annotated[datetime | None, Doc(description="Set when only time keeps it queued.")] = None
     steps: Annotated[tuple[StepStatus, ...], Doc(description="Each step, then onSuccess.")] = ()
-    failure_reason: Annotated[str, Doc(description="A code for the latest failure.")] = ""
+    failure_reason: Annotated[
+        str,
+        Doc(
+            description="A code for the latest failure.\n"
+            "CordonFailed, DrainFailed: maxAttempts attempts failed. A write that a policy or an unreachable "
+            "webhook refuses counts as an attempt.\n"
+            "StepFailed, Unhealthy: a step failed retries + 1 times, or the last health check did not pass.\n"
+            "NotBack, NotRemoved, NotRecovered: the node was not back, or not deleted and replaced, or its pods "
+            "had not recovered, in time. If that or a late reboot happens afterwards, the Maintenance continues "
+            "by itself.\n"
+            "Unproved: no pod ran in time on a node that has had these steps. The node stays drained, and "
+            "continues by itself if one does.\n"
+            "KubeletAlive: a rule was about to fence a node whose kubelet still renews its Lease.\n"
+            "Recurring: its rule has repaired this machine too often.\n"
+            "RollStopped: it holds a slot for a roll that has stopped with the node unfinished.\n"
+            "Uncordoned, NodeGone: someone else uncordoned or deleted the node."
+        ),
+    ] = ""
     failure: Annotated[str, Doc(description="The latest failure, in words.")] = ""
     observed_retry: Annotated[str, Doc(description="The vacate.dev/retry annotation last acted on.")] = ""
     started_at: Annotated[datetime | None, Doc(description="When it was first admitted.")] = None

@@ -29,9 +29,19 @@ class RuleSpec(Part, frozen=True, kw_only=True):
     trigger: Trigger
     max_nodes: Annotated[
         Annotated[int, Doc(ge=1, le=2**31 - 1)] | Percentage,
-        Doc(description="Conditions and alerts: a signal from more nodes than this (at least 1) is not acted on."),
+        Doc(
+            description="A circuit breaker for conditions and alerts: if more nodes than this have the signal, the "
+            "rule stops. Nodes that are fenced, or that other work has taken down, do not count. A "
+            "percentage is of the selected nodes, and rounds down but not below 1."
+        ),
     ] = "20%"
-    dry_run: Annotated[bool, Doc(description="Only say, in Events and the status, what it would ask for.")] = False
+    dry_run: Annotated[
+        bool,
+        Doc(
+            description="Only say what it would ask for, in node Events and status.wouldRequest. Requests that have "
+            "started no step are withdrawn."
+        ),
+    ] = False
     repeats: Repeats | None = None
     template: Work = Work()
 
@@ -55,14 +65,43 @@ class RolloutStatus(Part, frozen=True, kw_only=True, omit_defaults=False):
     total: Annotated[int, Doc(description="Selected nodes.")] = 0
     failed: Annotated[int, Doc(description="Nodes that have failed.")] = 0
     expected_end: Annotated[
-        datetime | None, Doc(description="At the pace so far. Absent until a node is done, and while halted or paused.")
+        datetime | None,
+        Doc(
+            description="Gives each remaining node the median time so far, within the soak and the pools' limits, "
+            "intervals and windows. It leaves out nodes that are NotReady or held by a person. Absent "
+            "until a node is done, while halted or paused, and beyond a year."
+        ),
     ] = None
 
 
 class RuleStatus(Part, frozen=True, kw_only=True):
     """Written by the controller."""
 
-    conditions: Annotated[tuple[StatusCondition, ...], Doc(description="Ready: false while something is wrong.")] = ()
+    conditions: Annotated[
+        tuple[StatusCondition, ...],
+        Doc(
+            description="Ready: false while something is wrong, with one of these reasons. Other rules are not "
+            "affected.\n"
+            "Invalid: the rule cannot run. The message names the field.\n"
+            "InvalidTemplate, InvalidRequest: the controller's configuration does not allow its template, or one of "
+            "its Maintenances.\n"
+            "TooManyNodes: more than maxNodes have the signal.\n"
+            "Halted: a rollout or a driver update has failed on a node, or a rollout has damaged finished ones.\n"
+            "WorkloadFails: one workload fails on a rollout's finished nodes.\n"
+            "Recurring, KubeletAlive: one of its Maintenances has failed for that reason.\n"
+            "RequestFailed, NodeUpdateFailed, TriggerFailed: a write, or the whole trigger, failed. It is retried.\n"
+            "AlertsOff: the controller has no --alert-token-file.\n"
+            "UnknownNode, UnknownCluster, NotStored: an alert in the latest request could not be used.\n"
+            "NodeStuck: a driver or SR-IOV drain fails, an SR-IOV annotation has an unknown value, or a node is in "
+            "two SR-IOV pools or rules.\n"
+            "DaemonSetMissing, NotOnDelete, OrphanedPod: a driver cannot be rolled out.\n"
+            "StateLabelRemoved: an operator keeps removing the state label. Updates go on.\n"
+            "MissingCRD, NoNodeStates: the SR-IOV operator is absent, or in another namespace.\n"
+            "InvalidPool: an SR-IOV pool config is bad, and admits nothing.\n"
+            "ResumeFailed: a MachineConfigPool cannot be unpaused.\n"
+            "Deleting: a deleted sriov rule waits for its nodes to be Idle."
+        ),
+    ] = ()
     active: Annotated[int | None, Doc(description="How many of its Maintenances have not succeeded yet.")] = None
     nodes: Annotated[str, Doc(description="Their nodes.")] = ""
     would_request: Annotated[str, Doc(description="With dryRun, the nodes that it would ask for.")] = ""

@@ -39,6 +39,10 @@ def history(node: str | None, since: float, report_path: str, output: str | None
     """Show past Maintenances: who, why, when, and how each ended.
 
     It needs no running controller.
+
+    The outcome is Succeeded, Failed, Released (deleted while Drained, or after its last step) or Cancelled (deleted
+    earlier). If a retry succeeds, only the success is kept. -o json adds the user who asked, and each step's state,
+    attempts and times.
     """
     if node is not None and not is_dns_name(node := node_name(node)):
         raise ConfigError(f"{node!r} is not the name of a node")

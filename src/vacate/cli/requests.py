@@ -237,14 +237,19 @@ _pausable = combine(
 
 
 @click.command(cls=Command)
-@switch("--now", help="With --all, the emergency stop: also abandon drains, and start no cordon or step.")
+@switch(
+    "--now",
+    help="With --all, the emergency stop: also abandon drains, stop rolls, and start no cordon or step, even "
+    "under a deadline.",
+)
 @flag("--reason", help="Why. `vacate status` shows it.")
 @_pausable
 def pause(now: bool, reason: str, **flags: Any) -> int:
     """Stop pools from admitting nodes, suspend a Maintenance, or stop a roll softly.
 
-    In a paused pool, work in progress continues. A suspended Maintenance or a paused roll abandons its drains, and
-    starts no step or command. One that is running always finishes.
+    A paused pool admits nothing more, for rolls too, and starts no first step. --all does that for every node, through
+    a pool named all-paused. A suspended Maintenance or a paused roll abandons its drains, and starts no step or
+    command. One that is running always finishes.
     """
     pool_names, names, roll_names = _pause_targets(flags, "paused")
     if now and not flags["everything"]:

@@ -43,11 +43,26 @@ def _listed(_context: click.Context, _flag: click.Parameter, values: Sequence[st
     group=_ROLL,
     default="1",
     metavar="N|N%",
-    help="How many of the nodes may be unavailable at once (default 1).",
+    help="How many of the nodes may be in progress or unavailable at once (default 1). A percentage "
+    "rounds down, but not below 1.",
 )
-@flag("--topology-key", group=_ROLL, metavar="LABEL", help="Finish the nodes that share a value before the next.")
+@flag(
+    "--topology-key",
+    group=_ROLL,
+    metavar="LABEL",
+    help="One zone or rack at a time: finish the nodes that share a value of this label first. Nodes "
+    "without it form one group.",
+)
 @flag("--cooldown", group=_ROLL, type=DURATION, default=0, help="Pause between a node's return and the next start.")
-@flag("--canary", group=_ROLL, type=INTEGER, default=1, metavar="N", help="Finish this many nodes first (default 1).")
+@flag(
+    "--canary",
+    group=_ROLL,
+    type=INTEGER,
+    default=1,
+    metavar="N",
+    help="Finish this many nodes first (default 1). 0 also turns off the proof by a pod, and the "
+    "watch on finished nodes.",
+)
 @flag("--soak", group=_ROLL, type=DURATION, default=0, help="How long the other nodes wait after the canaries.")
 @switch("--expect-reboot", group=_ROLL, help="A node is back only once it has a new boot ID.")
 @switch("--expect-replacement", group=_ROLL, help="The command deletes the machine; wait for a new node instead.")
@@ -57,24 +72,71 @@ def _listed(_context: click.Context, _flag: click.Parameter, values: Sequence[st
     group=_ROLL,
     multiple=True,
     metavar="KEY",
-    help="A condition, taint, resource, DaemonSet or static pod that the command changes on purpose. Repeatable.",
+    help="What the command changes on purpose: a condition's type, a taint's key, a resource, or a "
+    "DaemonSet, static pod or workload as NAME or NAMESPACE/NAME. Repeatable.",
 )
-@flag("--verify", group=_ROLL, metavar="COMMAND", help="A node is back only once this command exits with 0.")
-@flag("--gate", group=_ROLL, metavar="COMMAND", help="Must exit with 0 before each node starts, and after the last.")
-@flag("--notice", group=_ROLL, type=DURATION, default=0, help="From telling a node's pods to cordoning it.")
-@flag("--postpone-limit", group=_ROLL, type=DURATION, help="How long pods may postpone a node; by default no limit.")
+@flag(
+    "--verify",
+    group=_ROLL,
+    metavar="COMMAND",
+    help="A node is back only once this command exits with 0. It is split into words as a shell "
+    "would, takes the same placeholders, and is retried until --ready-timeout.",
+)
+@flag(
+    "--gate",
+    group=_ROLL,
+    metavar="COMMAND",
+    help="A check of the whole cluster, which must exit with 0 before each node starts, and after "
+    "the last. Unlike --verify, it runs with the finished nodes uncordoned. It has 60 s, and is "
+    "tried every 5 s until --ready-timeout.",
+)
+@flag(
+    "--notice", group=_ROLL, type=DURATION, default=0, help="The least time from telling a node's pods to cordoning it."
+)
+@flag(
+    "--postpone-limit",
+    group=_ROLL,
+    type=DURATION,
+    help="How long pods may postpone a node, from when it joins the roll; by default no limit.",
+)
 @flag(
     "--until",
     group=_NIGHT,
     type=Parsed("time", lambda text: parse_until(text, utcnow())),
-    help="Start no node that would end later: 05:30, 6h or an RFC 3339 time.",
+    help="Start no node that would end later, by the median of those finished: 05:30 (the next, in "
+    "local time), 6h or an RFC 3339 time. "
+    "A run's first node is judged by its command's time alone, since a drain can be given up.",
 )
-@flag("--version", group=_NIGHT, metavar="V", help="Skip the nodes that have had this version. Fills {version}.")
-@flag("--only-if", group=_NIGHT, metavar="COMMAND", help="Before the cordon: 0 takes the node, 1 skips it.")
-@flag("--before", group=_NIGHT, metavar="COMMAND", help="Run this before each cordon.")
-@flag("--after", group=_NIGHT, metavar="COMMAND", help="Run this after each uncordon.")
 @flag(
-    "--exclude", group=_NIGHT, multiple=True, metavar="NODE", callback=_listed, help="Leave this node out. Repeatable."
+    "--version",
+    group=_NIGHT,
+    metavar="V",
+    help="Skip the nodes that have had this version, also after the roll has ended. Fills {version}. "
+    "A node records it in rollout.vacate.dev/NAME; without --name, it counts for the same "
+    "command only.",
+)
+@flag(
+    "--only-if",
+    group=_NIGHT,
+    metavar="COMMAND",
+    help="Before the cordon: 0 takes the node, 1 skips it, and anything else fails. A node whose "
+    "pods would be told or awaited is asked at the start too.",
+)
+@flag("--before", group=_NIGHT, metavar="COMMAND", help="Run this before each cordon. A failure stops the roll.")
+@flag(
+    "--after",
+    group=_NIGHT,
+    metavar="COMMAND",
+    help="Run this after each uncordon, also of a node whose drain was given up. A failure stops the roll.",
+)
+@flag(
+    "--exclude",
+    group=_NIGHT,
+    multiple=True,
+    metavar="NODE",
+    callback=_listed,
+    help="Leave this node out. One that has failed stays cordoned and counts against "
+    "--max-unavailable, but halts nothing. Repeatable.",
 )
 @flag(
     "--fail-on",
@@ -82,7 +144,7 @@ def _listed(_context: click.Context, _flag: click.Parameter, values: Sequence[st
     multiple=True,
     metavar="outage,lost-work",
     callback=_listed,
-    help="Do not start if the plan foresees this, and stop if it happens.",
+    help="Take this for a blocker if the plan foresees it, and fail if it happens.",
 )
 @flag(
     "-f",
@@ -92,15 +154,23 @@ def _listed(_context: click.Context, _flag: click.Parameter, values: Sequence[st
     is_eager=True,
     expose_value=False,
     callback=read_roll_file,
-    help="Read flags and the command from this YAML file. Flags win.",
+    help="Read settings from this YAML file, whose keys are the long flags' names, nodes and "
+    "command. Flags win. Paths are relative to the working directory.",
 )
-@flag("--pause-after", group=_ROLL, type=INTEGER, default=0, metavar="N", help="Stop after this many nodes.")
+@flag(
+    "--pause-after",
+    group=_ROLL,
+    type=INTEGER,
+    default=0,
+    metavar="N",
+    help="Stop after this many nodes. The next run resumes.",
+)
 @flag("--name", group=_ROLL, help="Identify the roll by this, so that it can be resumed with another command.")
 @switch(
     "--keep-one-ready",
     group=_ROLL,
     default=True,
-    help="Keep one pod Ready of a replicated workload without a PDB. On unless you pass --keep-one-ready=false.",
+    help="With no PDB, keep one pod Ready, and pace StatefulSets. On unless you pass --keep-one-ready=false.",
 )
 @switch(
     "--wait-for-recovery",
@@ -120,12 +190,15 @@ def _listed(_context: click.Context, _flag: click.Parameter, values: Sequence[st
     group=_ROLL,
     type=DURATION,
     default="15m",
-    help="How long a node may take to come back (default 15m; 0: no limit).",
+    help="How long a node may take to come back or a pod to start, and how long to wait when no node "
+    "may start, unless time alone ends that wait (default 15m). 0 is no limit.",
 )
 @switch("--ignore-pools", group=_ROLL, help="Do not wait for MaintenancePools. The emergency stop still applies.")
 @switch("--no-plan", group=_ROLL, help="Start even if `vacate plan` would find a blocker.")
 @switch("--no-steer", group=_ROLL, help="Do not taint the nodes still to do, which sends pods to finished ones.")
-@switch("-y", "--yes", group=_ROLL, help="Do not ask for confirmation on a terminal.")
+@switch(
+    "-y", "--yes", group=_ROLL, help="Do not ask for confirmation. It asks only on a terminal, and never with -o json."
+)
 @switch("--abandon", "give_up", group=_ROLL, help="Give up the unfinished roll of these nodes, and undo its cordons.")
 @flag("-o", "--output", type=click.Choice(["json"]), metavar="json", help="Print one JSON event per line.")
 @report_flag
@@ -137,9 +210,16 @@ def roll(
 ) -> int:
     """For each node: drain, run a command, wait until it is back, uncordon.
 
-    The command follows `--`, with {node}, {address} and {provider-id} filled in. No shell is used. The roll stops at
-    the first failure; running it again resumes. --ignore-daemonsets, --retry-denied, --surge and --wait-for-volumes
-    are on unless set to false.
+    The command follows `--`, with {node}, {address}, {provider-id} and {version} filled in. No shell is used. The roll
+    stops at the first failure; running it again resumes.
+
+    --ignore-daemonsets, --retry-denied, --surge and --wait-for-volumes are on unless set to false; a denied eviction is
+    then retried until --ready-timeout. --timeout limits each node's drain, each write to a node, and the wait for its
+    lock. --dry-run plans, and prints the nodes, wave by wave, with their commands; with server, it also tries each
+    cordon.
+
+    The exit status is 0 when it is done or has reached --pause-after, 1 if it failed or you declined, 3 if the plan
+    found a blocker, 4 if it stopped cleanly with nodes left, and 130 if it was interrupted.
 
     \b
       vacate roll -l pool=old --max-unavailable 20% -- ./patch.sh {node}
