@@ -180,5 +180,6 @@ def _rule(row: RuleRow) -> list[object]:
     state = f"not ready: {row.problem}" if row.problem else dry_run or row.last_action
     if rollout := row.rollout:
         progress = f"{rollout.version}: {rollout.done} of {rollout.total} done, {rollout.failed} failed"
+        progress += f", expected to end at {timestamp(rollout.expected_end)}" if rollout.expected_end else ""
         state = f"{progress}; {state}" if state else progress
     return [row.name, row.trigger, row.active, state]

@@ -118,9 +118,3 @@ def pods_wanted(controller: Workload) -> int:
 def missing_pod(workload: WorkloadId, controller: Workload, pods: Sequence[Pod]) -> Pod:
     """One like those that it has yet to create. Unlike the template, a pod has what admission adds."""
     return pods[0] if pods else Pod(PodMeta(workload.name, workload.namespace), _template(controller))
-
-
-def failures_allowed(job: Workload) -> int | None:
-    """How many more evicted pods a Job survives. None for another kind, or if a policy may excuse evictions."""
-    limit = job.spec.backoff_limit
-    return None if limit is None or job.spec.pod_failure_policy else max(0, limit - job.status.failed)

@@ -23,7 +23,7 @@ from vacate.drain.workloads import (
 )
 from vacate.kube.kinds import WORKLOADS
 from vacate.kube.objects import CORDON_TAINT, DEFAULT_SCHEDULER, Pod, PodDisruptionBudget, Service, Workload
-from vacate.planning.controllers import failures_allowed, is_recreated, missing_pod, next_pod, pods_wanted, predecessors
+from vacate.planning.controllers import is_recreated, missing_pod, next_pod, pods_wanted, predecessors
 from vacate.planning.dry_run import DryRuns, template_of
 from vacate.planning.index import PodIndex
 from vacate.planning.node_sets import NodeSet
@@ -31,6 +31,7 @@ from vacate.planning.quotas import Quotas, QuotaUsage
 from vacate.planning.resources import requests
 from vacate.planning.scheduler import Replacement, Scheduler
 from vacate.planning.snapshot import Snapshot, controller_id
+from vacate.tenants.work import failures_allowed
 from vacate.waits import Wait
 
 _UNTRIED = "would come from a changed template that has no Ready pod yet"
@@ -167,7 +168,7 @@ class Context:
             siblings = self._pods_of[eviction.workload]
             eviction.new_pod, untried = next_pod(pod, controller, siblings)
             eviction.predecessors = predecessors(pod, controller, siblings)
-            eviction.failures_allowed = failures_allowed(controller)
+            eviction.failures_allowed = failures_allowed(controller, pod)
         new = eviction.new_pod
         eviction.recreated = True
         eviction.refusal = self._refusal(new)
