@@ -15,6 +15,8 @@ from vacate.cli.output import write
 def completion(ctx: click.Context, shell: str) -> None:
     """Print a script that completes commands, flags, contexts, labels and node names.
 
+    `kubectl vacate` is completed through kubectl's own completion.
+
     \b
       eval "$(vacate completion bash)"
       vacate completion fish | source

@@ -45,6 +45,14 @@ def drain(
 ) -> int:
     """Cordon nodes and evict their pods, as `kubectl drain` does.
 
+    Name nodes as NAME or node/NAME, or select them with -l. If one name is unknown, nothing is changed. A selector that
+    matches no node gives a warning. --dry-run=server sends the cordon and the evictions as dry runs, and waits for a
+    PDB that allows no disruption.
+
+    The exit status is 0 once the API server has confirmed that every node is still cordoned and drained. It is 1 if a
+    node failed, the usage was wrong, or the output could not be written; a closed pipe is no error. It is 130 after
+    SIGINT, SIGTERM or SIGHUP, and a second signal cuts the clean-up short.
+
     \b
       vacate drain worker-1 --ignore-daemonsets
       vacate drain -l pool=old --parallel 3 --ignore-daemonsets --timeout 10m

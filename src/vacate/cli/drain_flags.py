@@ -17,8 +17,18 @@ drain_flags = combine(
     switch("--ignore-daemonsets", help="Leave DaemonSet pods in place instead of refusing."),
     switch("--delete-emptydir-data", help="Evict pods with emptyDir volumes, whose data is lost."),
     switch("--force", help="Evict pods that no controller would recreate."),
-    flag("--timeout", type=DURATION, default=0, help="Give up on a node after this long, such as 5m."),
-    flag("--grace-period", type=INTEGER, default=-1, help="Seconds for each pod to stop; by default its own."),
+    flag(
+        "--timeout",
+        type=DURATION,
+        default=0,
+        help="Give up on a node after this long, such as 5m, even with requests in flight.",
+    ),
+    flag(
+        "--grace-period",
+        type=INTEGER,
+        default=-1,
+        help="Seconds for each pod to stop; by default its own. 0 does not wait for the kubelet.",
+    ),
     flag("--pod-selector", metavar="SELECTOR", help="Remove only the pods with these labels."),
     flag("--reason", help="Why; recorded on the node with the cordon."),
     dry_run_flag,
@@ -37,24 +47,47 @@ drain_flags = combine(
         help="Remove system-critical pods after the others have gone.",
     ),
     _selectors("--last", group=_OUTAGE, help="Remove these pods after the others. Each use adds a later tier."),
-    _selectors("--wait-for", group=_OUTAGE, help="Let these pods finish instead of evicting them. Repeatable."),
+    _selectors(
+        "--wait-for",
+        group=_OUTAGE,
+        help="Wait until these pods have succeeded, failed or gone, instead of evicting them. Repeatable; never empty.",
+    ),
     switch("--wait-for-jobs", group=_OUTAGE, help="Let the pods of Jobs finish."),
-    _selectors("--skip", group=_OUTAGE, help="Leave these pods in place. Repeatable."),
-    switch("--wait-for-volumes", group=_OUTAGE, help="End only when the evicted pods' volumes are detached."),
-    switch("--uncordon-on-failure", group=_STUCK, help="Lift this run's cordon if the drain fails or is interrupted."),
-    switch("--retry-denied", group=_STUCK, help="Keep trying when a webhook denies an eviction."),
+    _selectors(
+        "--skip",
+        group=_OUTAGE,
+        help="Leave these pods in place, and list them. Repeatable; never empty, which would match every pod.",
+    ),
+    switch(
+        "--wait-for-volumes",
+        group=_OUTAGE,
+        help="End only when the node's VolumeAttachments are gone, except those of pods that stay. That "
+        "includes those of pods that an earlier run evicted, and those that belong to no pod.",
+    ),
+    switch(
+        "--uncordon-on-failure",
+        group=_STUCK,
+        help="Lift this run's cordon if the drain fails or is interrupted. One that was there before stays, even "
+        "your own.",
+    ),
+    switch(
+        "--retry-denied",
+        group=_STUCK,
+        help="Keep trying when a webhook denies an eviction, as some operators do while they move the pod.",
+    ),
     flag(
         "--skip-wait-for-delete-timeout",
         group=_STUCK,
         type=INTEGER,
         default=0,
-        help="Leave a pod whose deletion is this many seconds overdue.",
+        help="Leave a pod whose grace period ended over this many seconds ago.",
     ),
     flag(
         "--delete-after",
         group=_STUCK,
         type=DURATION,
-        help="Delete a pod whose eviction is still refused after this long. Bypasses its PDB.",
+        help="Delete a pod whose eviction is still refused after this long. Bypasses its PDB. The time runs from "
+        "the pod's turn to be evicted, so it does not cut a surge short.",
     ),
     switch("--disable-eviction", group=_STUCK, help="Delete pods instead of evicting them. Bypasses PDBs."),
 )

@@ -32,6 +32,9 @@ def status(watch: bool, everything: bool, output: str | None, namespace: str, **
     """Show nodes that are out of service, unfinished rolls, pools, and what each Maintenance waits for.
 
     The nodes and rolls need no controller and no CRDs.
+
+    Failed Maintenances come first, then work in progress, then the queue. Releasing marks one that is being deleted. A
+    roll is running, pausing, paused, stopped, failed or killed; that of an earlier release reads `running, or killed`.
     """
 
     def text(overview: Overview) -> str:
