@@ -9,7 +9,7 @@ from prometheus_client import REGISTRY
 
 from tests.support.controller import add_pool, request
 from vacate.admission.states import PoolHistory
-from vacate.api.keys import NAMESPACE
+from vacate.api.keys import NAMESPACE, WORKING
 from vacate.api.maintenance import MAINTENANCES
 from vacate.clock import utcnow
 from vacate.durations import timestamp
@@ -227,3 +227,13 @@ async def test_early_cordons_stay_in_the_ledger_only_until_their_statuses_have_t
     async with leading(cluster) as term:
         assert await stored_nodes(cluster) == term.held == []
         assert term.admission.slots.keys() == {item.uid for item in items}
+
+
+async def test_a_lock_that_a_deposed_leader_left_for_an_ended_maintenance_is_removed(controlled):
+    holders = {"a": "roll-kernel", "b": "maintenance/gone/1234"}
+    locks = {name: json.dumps({"holder": holder, "run": "1", "seconds": 0.1}) for name, holder in holders.items()}
+    for name, lock in locks.items():
+        await controlled.add_nodes(name, annotations={WORKING: lock})
+    await start_controller(controlled)
+    await controlled.until_node("b", lambda node: WORKING not in node.annotations, "to lose its lock")
+    assert (await controlled.node("a")).annotations[WORKING] == locks["a"]

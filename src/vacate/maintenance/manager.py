@@ -54,6 +54,7 @@ class Manager:
                 async with task_group() as group:
                     group.create_task(self._queue.run(), name="life cycle")
                     group.create_task(garbage.queue.run(), name="garbage collection")
+                    group.create_task(garbage.locks.run(), name="collection of locks")
                     await admission.run()
             finally:
                 await gather(reconciler.end_term() for reconciler in self._reconcilers.values())

@@ -94,6 +94,7 @@ class Roll:
             await fleet.record_missing()
             await for_each(sorted(fleet.omitted), self._omit)
             await self._ask_waiting_nodes()
+            self._tenants.give_notice()
             await self._roll_all()
             await self._pass_last_checks()
         finally:

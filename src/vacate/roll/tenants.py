@@ -45,6 +45,12 @@ class RollTenants:
         stake = tenancy.stake(node, self._config)
         return queue_wait(stake, terms, told_at, now), cost_of(stake, terms, now)
 
+    def give_notice(self) -> None:
+        """The node that is told first is the first that may go, so those with the least to lose are."""
+        nodes, now = filter(None, map(self._fleet.nodes.get, self._fleet.unfinished)), utcnow()
+        for node in sorted(nodes, key=lambda node: self.tenancy.stake(node, self._config).running.seconds(now)):
+            self.in_queue(node)
+
     def would_wait(self, node: Node) -> bool:
         terms, stake = self.terms(node.name), self.tenancy.stake(node, self._config)
         return bool(terms.notice or postponers(stake, terms, utcnow()))

@@ -1,16 +1,18 @@
-"""Removes what has no owner any more: cordons of Maintenances that are gone, and abandoned surges."""
+"""Removes what has no owner any more: cordons and locks of Maintenances that are over, and abandoned surges."""
 
-from vacate.api.keys import MAINTENANCE_HOLDER, SURGED
+from vacate.api.keys import MAINTENANCE_HOLDER, SURGED, WORKING
 from vacate.api.maintenance import node_name_of
 from vacate.drain.events import Reporter
 from vacate.drain.surge import undo_surges
 from vacate.kube.kinds import NODES
 from vacate.kube.objects import Node, node_of
 from vacate.kube.workqueue import WorkQueue
+from vacate.kube.writes import patch_if_unchanged
 from vacate.maintenance.admission.manager import Admission
 from vacate.maintenance.cache import Cache
 from vacate.maintenance.holder import holder_name
 from vacate.maintenance.lifecycle.cordons import release_node
+from vacate.nodes.lock import Claim, claim_on, working_on
 from vacate.nodes.record import holders
 
 
@@ -18,10 +20,27 @@ class GarbageCollector:
     def __init__(self, cache: Cache, admission: Admission) -> None:
         self._cache, self._admission = cache, admission
         self.queue = WorkQueue[str]("node-garbage", self._collect)
+        self.locks = WorkQueue[str]("node-locks", self._collect_lock)
+        self._claims: dict[str, Claim] = {}  # by node, as last seen
 
     def node_changed(self, _: Node | None, node: Node | None) -> None:
         if node and (self._orphans(node) or self._has_abandoned_surge(node)):
             self.queue.enqueue(node.name)
+        if node and node.name not in self._claims and working_on(node).startswith(MAINTENANCE_HOLDER):
+            self.locks.enqueue(node.name)
+
+    async def _collect_lock(self, name: str) -> float | None:
+        """A deposed leader leaves its lock for the next, who may have ended that Maintenance already."""
+        cache, node, seen = self._cache, self._cache.nodes.get(name), self._claims.pop(name, None)
+        if not (node and (claim := claim_on(node)) and claim.holder.startswith(MAINTENANCE_HOLDER)):
+            return None
+        working = (item for item in cache.maintenances.by(node_name_of, name) if item.status.phase == "Working")
+        if claim == seen and all(holder_name(item.name, item.uid) != claim.holder for item in working):
+            await patch_if_unchanged(
+                cache.client, NODES, node, {"metadata": {"annotations": {WORKING: None}}}, cache.nodes
+            )
+        self._claims[name] = claim
+        return max(claim.seconds, 1)
 
     async def _collect(self, name: str) -> None:
         if node := await self._cache.client.find(NODES, name):
