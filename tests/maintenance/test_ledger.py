@@ -7,7 +7,7 @@ from contextlib import ExitStack, asynccontextmanager
 from aiohttp import web
 from prometheus_client import REGISTRY
 
-from tests.support.controller import add_pool, request
+from tests.support.controller import add_pool, request, start_controller
 from vacate.admission.states import PoolHistory
 from vacate.api.keys import NAMESPACE, WORKING
 from vacate.api.maintenance import MAINTENANCES
