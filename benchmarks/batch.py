@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from benchmarks.bounds import least_assignment
 from benchmarks.harness import Options, measure, note, parse_options, print_table, seconds
 from benchmarks.roll import LOOP
 from vacate.kube.client import Client
@@ -125,23 +124,10 @@ class Run:
     failed: int
     restarts: list[int]  # of each gang that had any
     fullness: float
-    floor: float
-
-
-def least_lost(jobs: dict[str, Job], running: list[tuple[Pod, float]], start: float, turns: list[float]) -> float:
-    """What the best order at this pace loses of the pods that ran at the start, knowing when each will end."""
-    cost = {f"node-{n:02}": [0.0] * len(turns) for n in range(NODE_COUNT)}
-    for pod, since in running:
-        job = jobs[pod.labels["app"]]
-        for number, turn in enumerate(turns):
-            if job.kind in ("plain", "gang") and turn < since + job.seconds:
-                # A gang may have been restarted from another node by then.
-                cost[pod.spec.node_name][number] += (turn if job.kind == "plain" else start) - since
-    return least_assignment(list(cost.values()))
 
 
 async def roll_once(options: Options, tool: str, seed: int) -> Run:
-    rolled, fullness = dict[str, float](), list[float]()  # the first has when each node was uncordoned
+    rolled, fullness = set[str](), list[float]()
 
     async with Sandbox.temporary() as sandbox, sandbox.client() as client, task_group() as group:
         gpus = {GPU: str(PODS_A_NODE * GPUS_A_POD)}
@@ -153,21 +139,19 @@ async def roll_once(options: Options, tool: str, seed: int) -> Run:
 
         def node_changed(old: Node | None, new: Node | None) -> None:
             if old and new and old.cordoned and not new.cordoned:
-                rolled[new.name] = time.monotonic()
+                rolled.add(new.name)
                 fullness.append(len(tenants.running) / NODE_COUNT / PODS_A_NODE)
 
         async with Informer(client, PODS, NAMESPACE) as pods, Informer(client, NODES) as nodes:
             with pods.listen(tenants.pod_changed), nodes.listen(node_changed):
                 submitting = group.create_task(tenants.submit(seed))
                 await asyncio.sleep(5 if options.quick else WARM_UP_SECONDS)
-                at_start, start = list(tenants.running.values()), time.monotonic()
                 run = await measure(sandbox, *command)
                 submitting.cancel()
     if len(rolled) != NODE_COUNT:
         raise RuntimeError(f"{tool} rolled only {len(rolled)} nodes")
     restarts = [number for number in tenants.restarts.values() if number]
-    floor = least_lost(tenants.jobs, at_start, start, [end - float(pause) for end in rolled.values()])
-    result = Run(run.seconds, tenants.lost, len(tenants.failed), restarts, sum(fullness) / len(fullness), floor)
+    result = Run(run.seconds, tenants.lost, len(tenants.failed), restarts, sum(fullness) / len(fullness))
     note(f"seed {seed}, {tool}: {result}")
     return result
 
@@ -175,12 +159,7 @@ async def roll_once(options: Options, tool: str, seed: int) -> Run:
 def row(tool: str, runs: list[Run]) -> list[object]:
     lost, restarts = sum((run.lost for run in runs), Counter[str]()), [n for run in runs for n in run.restarts]
     return [
-        *(
-            tool,
-            f"{lost.total():,.0f}",
-            f"{sum(run.floor for run in runs):,.0f}",
-            f"{lost['marked'] + lost['no retries']:,.0f}",
-        ),
+        *(tool, f"{lost.total():,.0f}", f"{lost['marked'] + lost['no retries']:,.0f}"),
         *(sum(run.failed for run in runs), sum(restarts), max(restarts, default=0)),
         *(
             seconds(sum(run.seconds for run in runs) / len(runs)),
@@ -197,7 +176,7 @@ async def main(options: Options) -> None:
     print_table(
         f"A batch cluster of {NODE_COUNT} nodes, one at a time. The sums of {options.runs} seeds, and the mean time.",
         [
-            *("Rolled by", "Lost pod-seconds", "Floor", "Of marked jobs and those without retries", "Failed Jobs"),
+            *("Rolled by", "Lost pod-seconds", "Of marked jobs and those without retries", "Failed Jobs"),
             *("Gang restarts", "Most of one gang", "Time", "Full"),
         ],
         rows,

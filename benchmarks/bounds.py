@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import permutations
 
 Placement = Mapping[str, Counter[str]]  # for each node, its pods by Deployment, before the roll
 
@@ -49,26 +48,3 @@ def least_moves(placement: Placement, first: int) -> int:
     """Every pod moves. Those of the `first` nodes have no finished node to go to, and move twice."""
     pods = sorted(apps.total() for apps in placement.values())
     return sum(pods) + sum(pods[:first])
-
-
-def least_assignment(cost: Sequence[Sequence[float]]) -> float:
-    """The least sum that takes one entry from each row and column of a square, by improving along negative cycles."""
-    size = len(cost)
-    column = list(range(size))
-    while True:
-        # An edge from a to b gives row b's column to row a. Bellman-Ford finds a cycle of them that lowers the sum.
-        distance, before, last = [0.0] * size, [0] * size, None
-        for _ in range(size + 1):
-            last = None
-            for a, b in permutations(range(size), 2):
-                if (via := distance[a] + cost[a][column[b]] - cost[a][column[a]]) < distance[b] - 1e-9:
-                    distance[b], before[b], last = via, a, b
-        if last is None:
-            return sum(row[at] for row, at in zip(cost, column, strict=True))
-        for _ in range(size):
-            last = before[last]
-        cycle = [last]
-        while before[cycle[-1]] != last:
-            cycle.append(before[cycle[-1]])
-        for row, at in [(before[b], column[b]) for b in cycle]:
-            column[row] = at

@@ -1,12 +1,10 @@
 """The lower bounds that the benchmark of `roll` is held against."""
 
-import random
 from collections import Counter
-from itertools import permutations
 
 import pytest
 
-from benchmarks.bounds import Timing, least_assignment, least_moves, least_seconds
+from benchmarks.bounds import Timing, least_moves, least_seconds
 
 SPREAD = {"a": Counter(web=1), "b": Counter(web=1), "c": Counter(web=1, db=1), "d": Counter(web=1)}
 CASES = {
@@ -31,10 +29,3 @@ def test_a_canary_goes_alone():
 
 def test_the_pods_of_the_emptiest_first_nodes_move_twice():
     assert least_moves(SPREAD, 2) == 7
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_the_least_assignment_is_the_best_of_all_orders(seed):
-    draw = random.Random(seed)
-    cost = [[draw.choice([0, draw.randint(1, 99)]) for _ in range(6)] for _ in range(6)]
-    assert least_assignment(cost) == min(sum(map(list.__getitem__, cost, order)) for order in permutations(range(6)))

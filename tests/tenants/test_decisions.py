@@ -137,12 +137,11 @@ def test_which_gang_a_pod_is_in(member, gang):
     assert gang_of(member) == gang
 
 
-def first_of(pods, config=CONFIG, priority=0, **options):
+def decision_on(pods, config=CONFIG, priority=0, may_try=True, **options):
     index, terms = tenants(pods), Terms([], NOW - 99 * HOUR)
-    costs = {name: cost_of(index.stake(name, config), terms, NOW) for name in "ab"}
+    costs = {name: cost_of(index.stake(name, config), terms, NOW, may_try=lambda: may_try) for name in "ab"}
     requests = [Request(n, n, "schedulable", ("p",), priority=priority * (n == "a"), cost=costs[n]) for n in "ab"]
-    admitted = admit(requests, {"p": PoolState(pool=Pool(name="p"), size=2)}, NOW, **options).admitted
-    return admitted and admitted.node
+    return admit(requests, {"p": PoolState(pool=Pool(name="p"), size=2)}, NOW, **options)
 
 
 SERVING = {"kind": "ReplicaSet", "labels": GANG}
@@ -153,8 +152,11 @@ ORDER = {
     "a serving pod loses nothing": ([pod(kind="ReplicaSet", hours=50), pod("q", "b")], {}, "a"),
     "a Pending pod loses nothing": ([pod(phase="Pending", hours=50), pod("q", "b")], {}, "a"),
     "a whole gang counts": ([pod(**SERVING), pod("r", "c", hours=2, **SERVING), pod("q", "b", hours=2)], {}, "b"),
-    "a pod to await goes last": ([karpenter("true"), pod("q", "b", hours=50)], {}, "b"),
-    "so does one of waitFor": ([pod()], {"config": DrainConfig(wait_for=("app=p",))}, "b"),
+    "an idle node goes before a pod to await": ([karpenter("true", hours=0)], {}, "b"),
+    "a young pod is awaited before older work is lost": ([karpenter("true"), pod("q", "b", hours=50)], {}, "a"),
+    "but only once, and not on a canary": ([karpenter("true"), pod("q", "b", hours=50)], {"may_try": False}, "b"),
+    "nor one that has said how long it needs": ([karpenter("9h"), pod("q", "b", hours=50)], {}, "b"),
+    "nor one of waitFor": ([pod()], {"config": DrainConfig(wait_for=("app=p",))}, "b"),
     "a PDB never costs work": ([pod("q", "b")], {"pdbs_allow": lambda request: request.node == "b"}, "a"),
     "no pod is awaited while a Repair needs room": (
         [karpenter("true"), pod("q", "b", annotations=KEEP)],
@@ -166,7 +168,13 @@ ORDER = {
 
 @pytest.mark.parametrize(("pods", "options", "first"), ORDER.values(), ids=ORDER.keys())
 def test_which_node_goes_first(pods, options, first):
-    assert first_of(pods, **options) == first
+    admitted = decision_on(pods, **options).admitted
+    assert (admitted and admitted.node) == first
+
+
+def test_a_pod_is_awaited_out_of_turn_for_no_longer_than_the_next_node_would_lose():
+    assert decision_on([karpenter("true"), pod("q", "b", hours=2)]).patience == 7200
+    assert decision_on([karpenter("true"), pod("q", "b", hours=2, annotations=KEEP)]).patience == float("inf")
 
 
 def test_losses_are_counted_once_with_their_devices_and_stored_in_bounded_space():

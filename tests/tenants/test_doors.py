@@ -1,13 +1,19 @@
 import asyncio
+import itertools
 import json
+from datetime import timedelta
+
+import pytest
 
 from tests.roll.scene import Pool
 from tests.support.actions import Actions
 from tests.support.controller import add_pool, kill_controller, request, start_controller, until_phase
 from tests.support.triggers import add_rule
+from vacate import RollStoppedError
 from vacate.api.history import RECORDS
 from vacate.api.keys import NAMESPACE
 from vacate.api.maintenance import MAINTENANCES
+from vacate.api.pool import POOLS
 from vacate.clock import utcnow
 from vacate.kube.kinds import EVENTS, JOBS
 from vacate.sandbox import manifests as m
@@ -153,3 +159,29 @@ async def test_a_rollout_takes_a_canary_that_can_go_and_then_the_least_lost_work
     await until_phase(cluster, "os.c", "Succeeded")
     assert actions.ran == ["patch d", "patch e", "patch c"]
     await waiting(cluster, "os.b", "postpones node b")
+
+
+@pytest.mark.parametrize("door", ["roll", "controller"])
+async def test_a_node_that_awaits_a_young_pod_gives_way_once_that_has_taken_too_long(controlled, door):
+    cluster, pool = controlled, await Pool.of(controlled, "abc")
+    await cluster.add(job("plain", "b"), running=1)
+    if door == "roll":
+        await pool.roll(pause_after=1, exclude=("a",))  # c is the canary
+        with pytest.raises(RollStoppedError):  # and a comes due
+            await pool.roll(soak=3600, until=utcnow() + timedelta(minutes=1))
+    else:
+        await add_pool(cluster, "all", maxUnavailable=1, paused=True)
+        for name in "ab":
+            await request(cluster, name, name, steps=[{"action": "patch"}], canary=0)
+        await start_controller(cluster, config={"actions": {"patch": {"command": list(pool.command)}}})
+    await next_second()
+    await next_second()
+    await cluster.add(m.job("late", annotations=KEEP, nodeSelector={"kubernetes.io/hostname": "a"}), running=2)
+    async with pool.watch_cordons() as cordons:
+        if door == "roll":
+            await cluster.start(*pool.arguments())
+        else:
+            await cluster.client.patch(POOLS, "all", {"spec": {"paused": False}})
+        await until(lambda: asyncio.sleep(0, "b" in pool.ran and cordons[-1] == {"a"}), "b, and then a again")
+    assert [nodes for nodes, _ in itertools.groupby(filter(None, cordons))] == [{"a"}, {"b"}, {"a"}]
+    assert "a" not in pool.ran and (await pod_of(cluster, "late")).ready

@@ -1,12 +1,13 @@
 """Which request may take its node next, and what each of the others waits for."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from datetime import datetime, timedelta
 
 import msgspec
 from msgspec.structs import replace
 
-from vacate.admission.order import best_first
+from vacate.admission.order import best_first, patience
 from vacate.admission.pools import CONTROL_PLANE, ROLL_POOL, Pool, closed_until
 from vacate.admission.quorum import quorum_wait
 from vacate.admission.states import PoolState, Request
@@ -21,6 +22,7 @@ class AdmissionDecision(msgspec.Struct, frozen=True):
     passed_over: Request | None
     waits: dict[str, Wait]  # by UID
     gates_due: dict[str, Request]  # by pool: whom its gate should be run for
+    patience: float = math.inf  # for how many seconds the admitted node may await a pod, before it gives way
 
 
 def admit(
@@ -83,7 +85,9 @@ def admit(
         gated = [state for state in own if state.pool.gate and _applies(state, request, "Gate")]
         if not (closed := [state for state in gated if state.gate_passed_for != request.uid]):
             yielded = passed_over and passed_over is not request and set(passed_over.pools) & set(request.pools)
-            return AdmissionDecision(request, passed_over if yielded else None, waits, gates_due)
+            return AdmissionDecision(
+                request, passed_over if yielded else None, waits, gates_due, patience(request, fitting, now)
+            )
         for state in gated:
             gates_due.setdefault(state.pool.name, request)
         pool, failure = closed[0].pool, closed[0].gate_failure

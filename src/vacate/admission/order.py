@@ -1,7 +1,8 @@
 """Which of the nodes that could go is the best to take."""
 
 import heapq
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from itertools import takewhile
 
@@ -24,11 +25,19 @@ class Evictions(msgspec.Struct, frozen=True):
 
 
 def cost_rank(request: Request, now: datetime) -> tuple[bool, float]:
-    """Whether it has a pod to await, and its lost work. A node that is out of service anyway is best finished."""
+    """Whether it goes last, and its lost work. A node that is out of service anyway is best finished."""
     if (cost := request.cost) is NO_COST or request.state == "held":
         return False, 0
     is_in_service = request.state in ("schedulable", "cordonedEarly")
-    return bool(cost.postponed or cost.waits_for_pods), cost.running.seconds(now) if is_in_service else 0
+    # Among equals, a node that can go at once is the better.
+    return cost.goes_last, (cost.running.seconds(now) if is_in_service else 0) + bool(cost.postponed)
+
+
+def patience(chosen: Request, others: Iterable[Request], now: datetime) -> float:
+    """The seconds for which it may await a pod under its cordon: no more than the next best node would lose."""
+    peers = (other for other in others if other.uid != chosen.uid and other.priority >= chosen.priority)
+    free = (other for other in peers if not (other.cost.postponed or other.cost.goes_last))
+    return math.inf if chosen.cost.goes_last else min((cost_rank(other, now)[1] for other in free), default=math.inf)
 
 
 def rank(

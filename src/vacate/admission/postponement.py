@@ -66,10 +66,16 @@ def queue_wait(stake: Stake, terms: Terms, told_at: datetime | None, now: dateti
     return Wait(Code.Notice, f"the node's pods have notice until {timestamp(end)}", until=end) if now < end else None
 
 
-def cost_of(stake: Stake, terms: Terms, now: datetime) -> Cost:
+def cost_of(stake: Stake, terms: Terms, now: datetime, *, may_try: Callable[[], bool] = lambda: False) -> Cost:
+    """A pod that has only just started may end soon. If so, waiting for it first saves the work on other nodes.
+
+    So its node keeps its place in the order, if `may_try`: it is no canary, and has not had to give way before.
+    """
     if stake == NOTHING:
         return NO_COST
-    return Cost(postponed_wait(postponers(stake, terms, now), terms.limit), stake.waits_for_pods, stake.running)
+    found = postponers(stake, terms, now)
+    goes_last = stake.waits_for_pods or (bool(found) and (any(item.until for item in found) or not may_try()))
+    return Cost(postponed_wait(found, terms.limit), goes_last, stake.running)
 
 
 def needs_room(item: Maintenance) -> bool:

@@ -20,7 +20,7 @@ class Cost(msgspec.Struct, frozen=True, gc=False):
     """What taking a node now would mean for its tenants."""
 
     postponed: Wait | None = None  # a pod would keep it waiting under the cordon
-    waits_for_pods: bool = False  # so would `waitFor` or `waitForJobs`
+    goes_last: bool = False  # it has a pod to await, and is not worth a try while others could go
     running: Running = Running()  # the pods that would lose their work
 
 

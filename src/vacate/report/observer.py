@@ -109,8 +109,7 @@ class Observer:
     def _count_losses(self, event: Event, tenants: Tenants, losses: Losses) -> None:
         if event.type == "queued" and self._pods and (pod := self._pods.get(event.pod)):
             tenants.note_evicting(pod)  # several pods of one Job may together use up its retries
-        losses.on_event(event)
-        if lost := losses.by_node.pop(event.node, ()):
+        if lost := list(filter(None, [losses.caused_by(event)])):
             self._nodes.add_lost_work(event.node, lost)
 
     def _on_outage(self, workload: str, node: str) -> None:
@@ -148,7 +147,8 @@ class Observer:
         async with AsyncExitStack() as stack:
             if pods is None:
                 pods = await stack.enter_async_context(Informer(client, PODS))
-                self._tenants = (await stack.enter_async_context(follow_tenants(client, pods)))[:2]
+                tenants, _ = await stack.enter_async_context(follow_tenants(client, pods))
+                self._tenants = tenants, Losses(tenants, pods)
             counts = ReadyCounts(pods, self._nodes.in_progress, self._on_outage)
             await gather(_follow_replicas(stack, client, kind, counts) for kind in _SCALED)
             self._pods, self._counts, self._started = pods, counts, utcnow()

@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from vacate.admission.decide import admit, first_step_wait
-from vacate.admission.order import rank, spend
+from vacate.admission.order import patience, rank, spend
 from vacate.admission.pools import CONTROL_PLANE, ROLL_POOL
 from vacate.admission.quorum import quorum_wait
 from vacate.admission.states import PoolHistory, PoolState, Request
@@ -159,6 +159,7 @@ class RollAdmitter:
                 or asked
                 or ordered[0]
             )
+        self.queue.tenants.give_way_at[best.node] = monotonic() + patience(best, possible, now)
         # A node that is out of service already may be the very reason why the gate is closed.
         gate_wait = self.gate.wait(self._fleet.initial[best.node]) if best.pools and best.state != "held" else None
         is_queued = best.node == self._asked and not (self._no_slots or declared.isdisjoint(best.pools))

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from vacate.api.maintenance import LostWork
 from vacate.backoff import Backoff
 from vacate.clock import monotonic, utcnow
 from vacate.drain.check import check_drained
@@ -156,16 +157,17 @@ class NodeRoll:
     def _on_drain_event(self, event: Event) -> None:
         self._pods_moved += event.type in ("evicted", "deleted")
         self._fleet.on_event(event)
-        if lost := self._tenants.tenancy.losses.by_node.pop(self._name, ()):
-            self._lost = to_store((*self._lost, *lost))
-            self._fleet.on_lost_work(self._name, lost)
+
+    def _on_lost(self, lost: LostWork) -> None:
+        self._lost = to_store((*self._lost, lost))
+        self._fleet.on_lost_work(self._name, [lost])
 
     def _costs(self) -> dict[str, Any]:
         return {"pods_moved": self._pods_moved, "lost_work": self._lost}
 
     def _postponement(self) -> Wait | None:
         if wait := self._tenants.under_cordon(self._name, has_waited=self._has_waited):
-            if self._tenants.holds_back_repair(self._name) and not self._fleet.states[self._name].command_started:
+            if self._tenants.gives_way(self._name) and not self._fleet.states[self._name].command_started:
                 raise TurnedBackError
             self._on_wait(wait)
             self._has_waited, self._started_at = True, monotonic()
@@ -199,7 +201,9 @@ class NodeRoll:
             drain = partial(
                 drain_node, self._engine, node, self._drain, holder=fleet.holder, on_progress=self._on_progress
             )
-            await self._tenants.tenancy.drain(drain, self._tenants.cause, self._postponement, self._on_drain_event)
+            await self._tenants.tenancy.drain(
+                drain, self._tenants.cause, self._postponement, self._on_drain_event, self._on_lost
+            )
             await self._wait_for_proof(node)
             await self._take_lock()
             if is_quorum_member(node):

@@ -1,14 +1,16 @@
 """What a roll owes its nodes' pods: postponement and notice, and each node's place in the order."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from itertools import islice
 
 from vacate.admission.index import PoolIndex
 from vacate.admission.pools import ROLL_POOL
 from vacate.admission.postponement import Terms, cordon_wait, cost_of, needs_room, postponers, queue_wait, repair_pools
 from vacate.admission.states import NO_COST, Cost
-from vacate.clock import utcnow
+from vacate.clock import monotonic, utcnow
 from vacate.drain.config import DrainConfig
 from vacate.errors import VacateError
 from vacate.kube.objects import Node
@@ -26,6 +28,8 @@ class RollTenants:
     ) -> None:
         self._fleet, self._shared, self.tenancy, self._config, self._index = fleet, shared, tenancy, config, index
         self.cause = Cause(f"{fleet.holder.who or 'someone'} (roll {fleet.name})", fleet.holder.reason)
+        self.give_way_at: dict[str, float] = {}  # by node, on the monotonic clock
+        self._gave_way: set[str] = set()
         tenancy.tenants.note_restarts(item for state in fleet.states.values() for item in state.lost_work)
 
     def terms(self, name: str) -> Terms:
@@ -43,7 +47,7 @@ class RollTenants:
             notice = Notice(self.cause, terms.earliest, bool(terms.notice), self._shared.changed.set)
             tenancy.announce(name, node, self._config, notice, told_at)
         stake = tenancy.stake(node, self._config)
-        return queue_wait(stake, terms, told_at, now), cost_of(stake, terms, now)
+        return queue_wait(stake, terms, told_at, now), cost_of(stake, terms, now, may_try=lambda: self._may_try(name))
 
     def give_notice(self) -> None:
         """The node that is told first is the first that may go, so those with the least to lose are."""
@@ -66,8 +70,16 @@ class RollTenants:
         pools = set() if others is None else repair_pools(others.by(needs_room, True), self._index().counted_in)
         return pools & self._index().declared.keys()
 
-    def holds_back_repair(self, name: str) -> bool:
-        return not self.repair_pools().isdisjoint(self._index().counted_in(name))
+    def gives_way(self, name: str) -> bool:
+        """Of a node that awaits a pod under its cordon: to a Repair, or to the nodes that it was tried before."""
+        is_over = monotonic() >= self.give_way_at.get(name, math.inf)
+        self._gave_way |= {name} if is_over else set()
+        return is_over or not self.repair_pools().isdisjoint(self._index().counted_in(name))
+
+    def _may_try(self, name: str) -> bool:
+        done = (state for state in self._fleet.states.values() if state.is_done and not state.needed_nothing)
+        canaries = self._fleet.options.canary
+        return name not in self._gave_way and len(list(islice(done, canaries))) == canaries
 
     async def record_notices(self) -> None:
         """So that a later run does not give notice afresh."""

@@ -18,6 +18,7 @@ from vacate.waits import Code, Wait
 
 _TRACKING = "batch.kubernetes.io/job-tracking"  # a finalizer: the Job has yet to count the pod's end
 _TIMELESS = Facts(datetime.min.replace(tzinfo=UTC))  # only a terminating pod's verdict depends on the time
+_MOST_REMEMBERED = 10_000
 _Pods = dict[str, Pod]  # by UID
 
 
@@ -101,6 +102,7 @@ class Tenants:
         self._on_node, self._in_gang, self._in_job = (defaultdict[str, _Pods](dict) for _ in range(3))
         self._restarts: dict[str, datetime] = {}  # by gang: the creation of its newest pod before an eviction
         self._evicting: set[str] = set()  # the UIDs of pods that this process is about to evict
+        self._lost: set[str] = set()  # the UIDs of pods whose work has been counted as lost
         self._stakes: dict[str, tuple[DrainConfig, Stake]] = {}
         # A gang's or Job's pods change often, and concern many nodes. So they are summed up only when asked for.
         self._gangs: dict[str, _Gang] = {}
@@ -127,6 +129,14 @@ class Tenants:
         if job := job_of(pod):
             self._outdated_jobs.add(job)
             self._outdate([pod])
+
+    def note_lost(self, risk: Risk, now: datetime) -> LostWork | None:
+        """After an eviction. Each pod counts once, also if two drains hit its gang."""
+        if len(self._lost) > _MOST_REMEMBERED:
+            self._lost &= {uid for pods in self._on_node.values() for uid in pods}
+        if lost := risk.lost(now, self._lost):
+            self.note_restarts([lost])
+        return lost
 
     def note_restarts(self, losses: Iterable[LostWork], *, forget: bool = False) -> None:
         for item in losses:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
 
+from vacate.api.maintenance import LostWork
 from vacate.clock import utcnow
 from vacate.drain.config import DrainConfig
 from vacate.drain.events import Event, OnEvent
@@ -40,7 +41,7 @@ class _PostponedError(Exception):
 
 
 @asynccontextmanager
-async def follow_tenants(client: Client, pods: Informer[Pod]) -> AsyncIterator[tuple[Tenants, Losses, str]]:
+async def follow_tenants(client: Client, pods: Informer[Pod]) -> AsyncIterator[tuple[Tenants, str]]:
     """The last is why Jobs cannot be read, or ""."""
     async with AsyncExitStack() as stack:
         try:
@@ -51,14 +52,12 @@ async def follow_tenants(client: Client, pods: Informer[Pod]) -> AsyncIterator[t
             tenants, problem = Tenants(pods.values(), jobs.get), ""
             stack.enter_context(jobs.listen(tenants.job_changed))
         stack.enter_context(pods.listen(tenants.pod_changed))
-        losses = Losses(tenants, pods)
-        stack.enter_context(pods.listen(losses.pod_changed))
-        yield tenants, losses, problem
+        yield tenants, problem
 
 
 class Tenancy:
-    def __init__(self, pods: Informer[Pod], tenants: Tenants, losses: Losses, events: PodEvents, no_jobs: str) -> None:
-        self._pods, self.tenants, self.losses, self.events = pods, tenants, losses, events
+    def __init__(self, pods: Informer[Pod], tenants: Tenants, events: PodEvents, no_jobs: str) -> None:
+        self._pods, self.tenants, self.events = pods, tenants, events
         self.unchecked = no_jobs and f"an eviction may fail a Job for good, because {no_jobs}"
 
     def stake(self, node: Node, config: DrainConfig) -> Stake:
@@ -86,9 +85,11 @@ class Tenancy:
         cause: Cause,
         postponed: Callable[[], Wait | None],
         on_event: OnEvent,
+        on_lost: Callable[[LostWork], None],
     ) -> None:
         """Run the drain of a cordoned node once no pod postpones it. Until then the other pods go on working."""
         leaving: dict[str, Pod] = {}
+        losses = Losses(self.tenants, self._pods)
 
         def watch(event: Event) -> None:
             if event.type == "queued" and (pod := self._pods.get(event.pod)):
@@ -99,7 +100,8 @@ class Tenancy:
                 self.tenants.note_evicting(pod)
             elif event.type == "terminating" and (pod := leaving.get(event.pod)) and not pod.finished:
                 self.events.evicted(pod, cause, deleted=event.code == "Deleted")
-            self.losses.on_event(event)
+            if lost := losses.caused_by(event):
+                on_lost(lost)
             on_event(event)
 
         while True:
@@ -111,9 +113,7 @@ class Tenancy:
                 pass
             finally:
                 while leaving:
-                    key, pod = leaving.popitem()
-                    self.tenants.note_evicting(pod, is_evicting=False)
-                    self.losses.forget(key)
+                    self.tenants.note_evicting(leaving.popitem()[1], is_evicting=False)
 
 
 @asynccontextmanager
@@ -122,11 +122,11 @@ async def open_tenancy(
 ) -> AsyncIterator[Tenancy]:
     """`pods` holds all of the cluster's. `on_forbidden` is told why an Event could not be written."""
     recorder = Recorder(client, quiet=True, per_second=_EVENTS_A_SECOND, on_forbidden=on_forbidden)
-    async with follow_tenants(client, pods) as (tenants, losses, no_jobs), recorder.running():
+    async with follow_tenants(client, pods) as (tenants, no_jobs), recorder.running():
         events = PodEvents(recorder)
         notices = asyncio.create_task(events.work.run(), name="notices")
         try:
             with pods.listen(events.pod_changed):
-                yield Tenancy(pods, tenants, losses, events, no_jobs)
+                yield Tenancy(pods, tenants, events, no_jobs)
         finally:
             await stop(notices)

@@ -111,7 +111,9 @@ class Accounting:
         # An update waits for a node that is being removed, unless it is to remove it too.
         is_update = (updates or item.roll) and spec.after_steps != "Remove" and spec.deadline is None
         cordon_due = name in entries.nodes and name not in entries.held
-        tenant_wait, cost = self.tenants.in_queue(item, node)
+        tenant_wait, cost = self.tenants.in_queue(
+            item, node, lambda: bool(item.canary) and not any(self.finished_peers(item))
+        )
         return Request(
             item.uid,
             name,

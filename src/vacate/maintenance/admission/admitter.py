@@ -165,6 +165,7 @@ class Admitter:
             return pause
         if (chosen := decision.admitted) and (len(trying) < _MOST_CANDIDATES or chosen.has_deadline):
             self.candidates[chosen.uid] = Candidate(chosen, decision.passed_over)
+            self.accounting.tenants.give_way_at[chosen.uid] = moment + decision.patience
             self._admissions.enqueue(chosen.uid)
             return _NEXT_CANDIDATE_SECONDS
         late = [candidate.request for candidate in trying if candidate not in recent]

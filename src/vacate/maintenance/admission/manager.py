@@ -155,6 +155,7 @@ class Admission:
             return
         if not new:
             self._cache.tenancy.tenants.note_restarts(item.status.lost_work or (), forget=True)
+            self.tenants.give_way_at.pop(item.uid, None)
         if bool(old and needs_room(old)) != bool(new and needs_room(new)):
             self._admitter.wake()
         slot = self.slots.get(item.uid)

@@ -8,7 +8,7 @@ from vacate.admission.index import PoolIndex
 from vacate.admission.postponement import Terms, cordon_wait, cost_of, needs_room, queue_wait, repair_pools
 from vacate.admission.states import NO_COST, Cost
 from vacate.api.maintenance import Maintenance
-from vacate.clock import utcnow
+from vacate.clock import monotonic, utcnow
 from vacate.drain.config import DrainConfig
 from vacate.errors import ConfigError
 from vacate.kube.objects import Node
@@ -27,8 +27,9 @@ class TenantTerms:
 
     def __init__(self, cache: Cache, index: Callable[[], PoolIndex], on_told: Callable[[str], None]) -> None:
         self._cache, self._tenancy, self._index, self._on_told = cache, cache.tenancy, index, on_told
+        self.give_way_at: dict[str, float] = {}  # by UID, on the monotonic clock
 
-    def in_queue(self, item: Maintenance, node: Node) -> tuple[Wait | None, Cost]:
+    def in_queue(self, item: Maintenance, node: Node, is_canary: Callable[[], bool]) -> tuple[Wait | None, Cost]:
         """Why it takes no slot yet, and what it would cost. It also has the pods told."""
         tenancy, terms, now = self._tenancy, self._terms(item), utcnow()
         if not (terms.notice or tenancy.tenants.has_any(node.name)) or not (config := self._config(item)):
@@ -36,7 +37,8 @@ class TenantTerms:
         stake = tenancy.stake(node, config)
         notice = Notice(cause_of(item), terms.earliest, bool(terms.notice), partial(self._on_told, item.uid))
         tenancy.announce(item.uid, node, config, notice, item.status.noticed_at)
-        return queue_wait(stake, terms, self.noticed_at(item), now), cost_of(stake, terms, now)
+        cost = cost_of(stake, terms, now, may_try=lambda: not (item.status.attempts or is_canary()))
+        return queue_wait(stake, terms, self.noticed_at(item), now), cost
 
     def noticed_at(self, item: Maintenance) -> datetime | None:
         return item.status.noticed_at or self._tenancy.events.told_at.get(item.uid)
@@ -52,8 +54,12 @@ class TenantTerms:
     def repair_pools(self) -> set[str]:
         return repair_pools(self._cache.maintenances.by(needs_room, True), self._index().counted_in)
 
-    def holds_back_repair(self, item: Maintenance) -> bool:
-        return not self.repair_pools().isdisjoint(self._index().counted_in(item.spec.node_name))
+    def why_give_way(self, item: Maintenance) -> str:
+        """Of one that awaits a pod under its cordon. What an earlier leader admitted for a try has had its time."""
+        if not self.repair_pools().isdisjoint(self._index().counted_in(item.spec.node_name)):
+            return "a Repair needs its slot"
+        is_over = not item.status.attempts and monotonic() >= self.give_way_at.get(item.uid, 0)
+        return "other nodes go first" if is_over else ""
 
     def _terms(self, item: Maintenance) -> Terms:
         index = self._index()

@@ -458,7 +458,8 @@ class _Rules:
             return self._wait(Code.BackingOff, waiting, status, status.next_retry)
         if wait := self.observed.step_wait:
             if wait.until and wait.until > self.now + _LONGEST_WINDOW_WAIT and not self.item.is_repair:
-                return outcomes.missed_window(self.spec, status, wait.message)
+                # A pod with a local disk must not stay down until the next window.
+                return outcomes.put_off(self.spec, status, "MissedWindow", wait.message)
             return self._wait(wait.code, wait.message, status, wait.until)
         if wait := self.observed.proof_wait:
             timeout = self.spec.steps[0].timeout

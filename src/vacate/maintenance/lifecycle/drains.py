@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from vacate.api.maintenance import Maintenance
+from vacate.api.maintenance import LostWork, Maintenance
 from vacate.clock import monotonic, utcnow
 from vacate.drain.config import DrainConfig
 from vacate.drain.context import Engine
@@ -42,6 +42,10 @@ def config_of(cache: Cache, item: Maintenance) -> DrainConfig:
     return replace(config, is_repair=item.is_repair)
 
 
+class _StillPostponedError(Exception):
+    pass
+
+
 class Attempt:
     def __init__(
         self, cache: Cache, engine: Engine, tenants: TenantTerms, item: Maintenance, show: Callable[[str], None]
@@ -53,33 +57,34 @@ class Attempt:
         self._counted_until = self._started = monotonic()
 
     async def run(self, node: Node) -> Result:
-        tenancy, error, gave_way = self._cache.tenancy, "", False
+        tenancy, result = self._cache.tenancy, Result()
+        losses: list[LostWork] = []
         try:
             async with task_group() as group:
                 counting = group.create_task(self._count_blocked_time())
                 await tenancy.drain(
-                    partial(self._drain, node), cause_of(self._item), self._postponement, self._on_event
+                    partial(self._drain, node), cause_of(self._item), self._postponement, self._on_event, losses.append
                 )
                 counting.cancel()
+        except _StillPostponedError as failure:
+            result = Result(error=str(failure), code="Postponed")
         except VacateError as failure:
-            error, gave_way = str(failure), isinstance(failure, GaveWayError)
+            result = Result(error=str(failure), code="GaveWay" if isinstance(failure, GaveWayError) else "")
         finally:
-            lost = added_up(tenancy.losses.by_node.pop(node.name, ()))
+            lost = added_up(losses)
             metrics.LOST_POD_SECONDS.inc(sum(item.pod_seconds for item in lost))
             metrics.LOST_DEVICE_SECONDS.inc(sum(item.device_seconds for item in lost))
             metrics.FAILED_JOBS.inc(sum(item.outcome == "Failed" for item in lost))
         metrics.DRAIN_SECONDS.observe(monotonic() - self._started)
-        return Result(
-            error=error, code="GaveWay" if gave_way else "", pods_evicted=self._evicted, lost_work=tuple(lost)
-        )
+        return replace(result, pods_evicted=self._evicted, lost_work=tuple(lost))
 
     def _postponement(self) -> Wait | None:
         item = self._cache.maintenances.get(self._item.name) or self._item
         if not (wait := self._tenants.under_cordon(item)):
             return None
         self._waits(wait.message, ())
-        if not keeps_node(item.spec, item.status) and self._tenants.holds_back_repair(item):
-            raise GaveWayError(f"a Repair needs its slot, while {wait}", node=item.spec.node_name)
+        if not keeps_node(item.spec, item.status) and (why := self._tenants.why_give_way(item)):
+            raise _StillPostponedError(f"{why}, while {wait}")
         return wait
 
     async def _drain(self, node: Node, on_event: OnEvent) -> None:

@@ -35,8 +35,9 @@ class Result(msgspec.Struct, frozen=True):
     error: str = ""
     # NotDrained: the step may not start, and it is not to blame. NoReboot: no reboot can have caused the failure.
     # GaveWay: the drain is to be tried again, whatever `maxAttempts` says.
+    # Postponed: the node is given back, and a pod is awaited again later.
     # Recovered: a Repair's health check passes before its first step. KubeletAlive: the node may not be fenced.
-    code: Literal["", "NotDrained", "NoReboot", "GaveWay", "Recovered", "KubeletAlive"] = ""
+    code: Literal["", "NotDrained", "NoReboot", "GaveWay", "Postponed", "Recovered", "KubeletAlive"] = ""
     boot_id: str = ""  # from Prepare
     baseline: Baseline | None = None  # from Prepare
     machine: Machine | None = None  # from Prepare
@@ -123,10 +124,10 @@ def requeued(spec: Work, status: Status) -> Status:
     return replace(status, admitted_at=None) if spec.cordon == "Immediately" else without_node(status)
 
 
-def missed_window(spec: Work, status: Status, why: str) -> Status:
-    """Back in the queue, and uncordoned: a pod with a local disk must not stay down until the next window."""
+def put_off(spec: Work, status: Status, reason: str, why: str) -> Status:
+    """Back in the queue, and uncordoned, though nothing has failed."""
     status = replace(status, admitted_at=None, drained="") if spec.cordon == "Immediately" else without_node(status)
-    return replace(status, phase="Pending", attempts=status.attempts + 1, failure_reason="MissedWindow", failure=why)
+    return replace(status, phase="Pending", attempts=status.attempts + 1, failure_reason=reason, failure=why)
 
 
 def skipped(status: Status, first: int, why: str) -> Status:
@@ -156,6 +157,8 @@ def drain_ended(item: Maintenance, status: Status, result: Result, now: datetime
     status = replace(status, pods_evicted=status.pods_evicted + result.pods_evicted)
     if result.lost_work:
         status = replace(status, lost_work=to_store((*(status.lost_work or ()), *result.lost_work)))
+    if result.code == "Postponed":
+        return put_off(item.spec, status, result.code, one_line(result.error))
     if result.error:
         return attempt_failed(item, status, "DrainFailed", result.error, now, counts=result.code != "GaveWay")
     return replace(without_failure(status), drained=digest(item), drained_at=now)
