@@ -1,6 +1,6 @@
 """What a roll costs a batch cluster: `vacate roll` beside a `kubectl drain` loop, on the same arrivals of jobs.
 
-A second stands for about three minutes. `--python` measures another Vacate, and `--runs` takes more seeds.
+A second stands for about three minutes. `--python` measures another Vacate. Each of `--runs` is four further seeds.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from vacate.kube.objects import Node, Pod
 from vacate.sandbox import manifests as m
 from vacate.sandbox.plane import Sandbox
 from vacate.sandbox.stage import create
-from vacate.tasks import task_group
+from vacate.tasks import gather, task_group
 
 NAMESPACE, GPU = "default", "nvidia.com/gpu"
 NODE_COUNT, PODS_A_NODE, GPUS_A_POD, FULL = 20, 4, 2, 0.7
@@ -29,6 +29,7 @@ COMMAND_SECONDS, WARM_UP_SECONDS = 4, 60
 LENGTHS = {(3, 10): 60, (10, 40): 32, (40, 120): 8}  # seconds, with each range's share of the jobs
 KINDS = {"plain": 67, "marked": 15, "no retries": 10, "gang": 8}
 GANG = 4
+SEEDS_A_RUN = 4  # one seed's loss varies by half from run to run, and its sandbox is mostly idle
 
 
 @dataclass(frozen=True)
@@ -169,12 +170,15 @@ def row(tool: str, runs: list[Run]) -> list[object]:
 
 
 async def main(options: Options) -> None:
-    rows = []
+    rows, width = [], 1 if options.quick else SEEDS_A_RUN
+    seeds = range(1, options.runs * width + 1)
     for tool in options.scenes:
-        runs = [await roll_once(options, tool, seed) for seed in range(1, options.runs + 1)]
+        runs = list[Run]()
+        for first in seeds[::width]:
+            runs += await gather(roll_once(options, tool, seed) for seed in range(first, first + width))
         rows.append(row("`vacate roll`" if tool == "vacate" else "the `kubectl drain` loop", runs))
     print_table(
-        f"A batch cluster of {NODE_COUNT} nodes, one at a time. The sums of {options.runs} seeds, and the mean time.",
+        f"A batch cluster of {NODE_COUNT} nodes, one at a time. The sums of {len(seeds)} seeds, and the mean time.",
         [
             *("Rolled by", "Lost pod-seconds", "Of marked jobs and those without retries", "Failed Jobs"),
             *("Gang restarts", "Most of one gang", "Time", "Full"),

@@ -122,6 +122,30 @@ def test_a_gang_that_was_restarted_whole_is_not_restarted_again(hours, postpones
     assert bool(index.stake("a", CONFIG).postponers) == postpones
 
 
+RESTARTS = {
+    "all ran": (["Running"] * 2, 1, 2, True),
+    "the others had yet to start": (["Running", "Pending"], 1, 2, True),
+    "the others had finished": (["Running", "Succeeded"], 1, 2, True),
+    "it was created in the same second": (["Running"] * 2, 0, 2, True),
+    "one pod is no gang": (["Running"], 1, 1, False),
+}
+
+
+@pytest.mark.parametrize(("phases", "hours", "size", "postpones"), RESTARTS.values(), ids=RESTARTS.keys())
+def test_a_restarted_gang_postpones_until_its_last_pod_ends(phases, hours, size, postpones):
+    old = [pod(f"old-{n}", labels=GANG, phase=phase, hours=hours) for n, phase in enumerate(phases)]
+    index = tenants(old)
+    assert index.note_lost(index.at_risk(old[0]), NOW + timedelta(seconds=0.5))
+    for member in old:
+        index.pod_changed(member, None)
+    new = [pod(f"new-{n}", labels=GANG, hours=0) for n in range(size)]
+    for member in new:
+        index.pod_changed(None, member)
+    for member in new:
+        assert bool(index.stake("a", CONFIG).postponers) == postpones
+        index.pod_changed(member, None)
+
+
 LWS = "leaderworkerset.sigs.k8s.io/"
 GANGS = {
     "JobSet": (pod(labels=GANG), "gang/ml/llm"),

@@ -73,10 +73,11 @@ class _Gang(NamedTuple):
     marked: tuple[str, Mark] | None  # the pod whose mark lasts longest, since losing another would restart it too
 
     @classmethod
-    def of(cls, members: Collection[Pod], newest_lost: datetime | None) -> "_Gang":
-        # The labels prove only membership. That all its pods are new proves that one loss restarts them all.
-        created = (pod.metadata.creation_timestamp for pod in members)
-        was_restarted = newest_lost is not None and all(time and time > newest_lost for time in created)
+    def of(cls, members: Collection[Pod], lost: LostWork | None, before: "_Gang | None") -> "_Gang":
+        # The labels prove only membership. That several pods are all new proves that one loss restarts them all.
+        created, was_restarted = (pod.metadata.creation_timestamp for pod in members), False
+        if lost and lost.newest and (max(lost.pods, len(members)) > 1 or (before and before.was_restarted)):
+            was_restarted = all(time and time > lost.newest for time in created)
         marks = [
             (pod.name, mark) for pod in filter(is_marked, members) for mark in marks_of(pod) if postpones(pod, mark)
         ]
@@ -100,7 +101,7 @@ class Tenants:
         self._find_job = find_job
         self.on_change: Callable[[], None] = lambda: None
         self._on_node, self._in_gang, self._in_job = (defaultdict[str, _Pods](dict) for _ in range(3))
-        self._restarts: dict[str, datetime] = {}  # by gang: the creation of its newest pod before an eviction
+        self._restarts: dict[str, LostWork] = {}  # by gang: its latest loss
         self._evicting: set[str] = set()  # the UIDs of pods that this process is about to evict
         self._lost: set[str] = set()  # the UIDs of pods whose work has been counted as lost
         self._stakes: dict[str, tuple[DrainConfig, Stake]] = {}
@@ -140,11 +141,11 @@ class Tenants:
 
     def note_restarts(self, losses: Iterable[LostWork], *, forget: bool = False) -> None:
         for item in losses:
-            if is_gang(item) and item.newest and item.pods > 1:
+            if is_gang(item) and item.newest:
                 if forget:
                     self._restarts.pop(item.object, None)
-                else:
-                    self._restarts[item.object] = max(item.newest, self._restarts.get(item.object, item.newest))
+                elif item.newest >= (self._restarts.get(item.object, item).newest or item.newest):
+                    self._restarts[item.object] = item
                 self._outdated_gangs.add(item.object)
                 self.on_change()
 
@@ -221,7 +222,7 @@ class Tenants:
     def _sum_up(self) -> None:
         while self._outdated_gangs:
             members = self._in_gang.get(name := self._outdated_gangs.pop(), {}).values()
-            gang = _Gang.of(members, self._restarts.get(name))
+            gang = _Gang.of(members, self._restarts.get(name), self._gangs.get(name))
             if self._gangs.pop(name, None) != gang:
                 self._outdate(members)
             self._gangs |= {name: gang} if members else {}

@@ -1,7 +1,7 @@
 """What an eviction costs: the pods that lose their work, their gangs, and the Jobs that it fails. Pure."""
 
 from collections.abc import Collection, Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -96,13 +96,15 @@ class Risk(NamedTuple):
         times = [(max(0, (now - since).total_seconds()), pod) for pod in pods if (since := running_since(pod))]
         if not (times or (pods and self.outcome == "Failed")):
             return None
+        newest = max(filter(None, (pod.metadata.creation_timestamp for pod in pods)), default=None)
         return LostWork(
             object=self.owner,
             outcome=self.outcome,
             pods=len(times),
             pod_seconds=round(sum(seconds for seconds, _ in times)),
             device_seconds=round(sum(seconds * devices_of(pod) for seconds, pod in times)),
-            newest=max(filter(None, (pod.metadata.creation_timestamp for pod in pods)), default=None),
+            # Creation times are whole seconds, and a replacement of this same second must read as newer.
+            newest=newest and min(newest, now.replace(microsecond=0) - timedelta(seconds=1)),
         )
 
 
