@@ -24,6 +24,10 @@ def retiring(**spec):
     return Life(steps=[PATCH], afterSteps="Remove", **spec).admitted().ends().ends()
 
 
+def given_way(code):
+    return Life(drain={"maxAttempts": 2}).admitted().ends("later", code=code).later(hours=1).admitted()
+
+
 def without_slot(life):
     life.slot = None
     return life.settle()
@@ -52,6 +56,11 @@ CASES = {
         lambda: Life(drain=ONCE).seeing(queue_wait=Wait("Error", "webhook")), "Failed Wait CordonFailed"),
     "a Job runs": (lambda: Life().seeing(running_jobs=["a/b"]).admitted("Cordon"), "Pending Wait BackingOff"),
     "drain fails": (lambda: Life().admitted().ends("no"), "Pending Wait BackingOff"),
+    "an attempt that was put off is not a failed one": (
+        lambda: given_way("Postponed").ends("no"), "Pending Wait BackingOff"),
+    "nor is one that made room": (lambda: given_way("GaveWay").ends("no"), "Pending Wait BackingOff"),
+    "but the limit still holds": (
+        lambda: given_way("Postponed").ends("no").later(hours=1).admitted().ends("no"), "Failed Wait DrainFailed"),
     "back-off ends": (lambda: Life().admitted().ends("no").later(seconds=10), "Pending Queue PoolFull"),
     "drain fails, held": (
         lambda: Life(drain=ONCE | {"onFailure": "Hold"}).admitted().ends("no"), "Failed Wait DrainFailed cordon slot"),

@@ -424,7 +424,8 @@ spec:
                     items: {type: string}
                     description: The start of the UID of each.
               replacement: {type: string, description: The UID of the Node that has replaced it.}
-              attempts: {type: integer, format: int64, description: Failed attempts to drain.}
+              attempts: {type: integer, format: int64, description: Attempts to drain that failed or were put off.}
+              requeues: {type: integer, format: int64, description: 'Those that were put off, which do not count against maxAttempts.'}
               nextRetry: {type: string, format: date-time, description: When the drain or step is tried again.}
               expectedStart: {type: string, format: date-time, description: Set when only time keeps it queued.}
               steps:

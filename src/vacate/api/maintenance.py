@@ -405,7 +405,8 @@ class MaintenanceStatus(Part, frozen=True, kw_only=True):
     ] = False
     newest_nodes: NewestNodes | None = None
     replacement: Annotated[str, Doc(description="The UID of the Node that has replaced it.")] = ""
-    attempts: Annotated[int, Doc(description="Failed attempts to drain.")] = 0
+    attempts: Annotated[int, Doc(description="Attempts to drain that failed or were put off.")] = 0
+    requeues: Annotated[int, Doc(description="Those that were put off, which do not count against maxAttempts.")] = 0
     next_retry: Annotated[datetime | None, Doc(description="When the drain or step is tried again.")] = None
     expected_start: Annotated[datetime | None, Doc(description="Set when only time keeps it queued.")] = None
     steps: Annotated[tuple[StepStatus, ...], Doc(description="Each step, then onSuccess.")] = ()

@@ -63,7 +63,7 @@ def failed(item: Maintenance, status: Status, reason: str, message: str, now: da
 
 
 def without_failure(status: Status) -> Status:
-    return replace(status, failure="", failure_reason="", attempts=0, next_retry=None, finished_at=None)
+    return replace(status, failure="", failure_reason="", attempts=0, requeues=0, next_retry=None, finished_at=None)
 
 
 def released(status: Status) -> Status:
@@ -127,7 +127,8 @@ def requeued(spec: Work, status: Status) -> Status:
 def put_off(spec: Work, status: Status, reason: str, why: str) -> Status:
     """Back in the queue, and uncordoned, though nothing has failed."""
     status = replace(status, admitted_at=None, drained="") if spec.cordon == "Immediately" else without_node(status)
-    return replace(status, phase="Pending", attempts=status.attempts + 1, failure_reason=reason, failure=why)
+    status = replace(status, attempts=status.attempts + 1, requeues=status.requeues + 1)
+    return replace(status, phase="Pending", failure_reason=reason, failure=why)
 
 
 def skipped(status: Status, first: int, why: str) -> Status:
@@ -141,8 +142,8 @@ def attempt_failed(
     item: Maintenance, status: Status, reason: str, error: str, now: datetime, *, counts: bool = True
 ) -> Status:
     drain, attempts = item.spec.drain, status.attempts + 1
-    status = replace(status, attempts=attempts)
-    if counts and 0 < drain.max_attempts <= attempts:
+    status = replace(status, attempts=attempts, requeues=status.requeues + (not counts))
+    if counts and 0 < drain.max_attempts <= attempts - status.requeues:
         return failed(item, status if keeps_node(item.spec, status) else without_node(status), reason, error, now)
     return replace(
         requeued(item.spec, status),
