@@ -12,6 +12,9 @@ from vacate.admission.states import NO_COST, Request
 
 MOST_PASSES = 3  # how often the first in line yields to a node whose PDBs allow its disruptions
 LOOK_AHEAD = 50
+# For a node that must await a pod. On the batch benchmark's jobs, more tries or a lower share only take longer.
+MOST_TRIES = 2  # how often it gives way, before it goes last
+_SHARE_LOST = 0.5  # of its running work, since that pod and some others end while it waits
 
 Rank = tuple[int, bool, bool, bool, float, int, int, int, str]
 
@@ -28,9 +31,9 @@ def cost_rank(request: Request, now: datetime) -> tuple[bool, float]:
     """Whether it goes last, and its lost work. A node that is out of service anyway is best finished."""
     if (cost := request.cost) is NO_COST or request.state == "held":
         return False, 0
-    is_in_service = request.state in ("schedulable", "cordonedEarly")
+    lost = cost.running.seconds(now) if request.state in ("schedulable", "cordonedEarly") else 0
     # Among equals, a node that can go at once is the better.
-    return cost.goes_last, (cost.running.seconds(now) if is_in_service else 0) + bool(cost.postponed)
+    return cost.goes_last, lost * _SHARE_LOST + 1 if cost.postponed else lost
 
 
 def patience(chosen: Request, others: Iterable[Request], now: datetime) -> float:

@@ -69,7 +69,7 @@ def queue_wait(stake: Stake, terms: Terms, told_at: datetime | None, now: dateti
 def cost_of(stake: Stake, terms: Terms, now: datetime, *, may_try: Callable[[], bool] = lambda: False) -> Cost:
     """A pod that has only just started may end soon. If so, waiting for it first saves the work on other nodes.
 
-    So its node keeps its place in the order, if `may_try`: it is no canary, and has not had to give way before.
+    So its node keeps its place in the order, if `may_try`: it is no canary, and has not used up its tries.
     """
     if stake == NOTHING:
         return NO_COST

@@ -1,12 +1,14 @@
 """What a roll owes its nodes' pods: postponement and notice, and each node's place in the order."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 
 from vacate.admission.index import PoolIndex
+from vacate.admission.order import MOST_TRIES
 from vacate.admission.pools import ROLL_POOL
 from vacate.admission.postponement import Terms, cordon_wait, cost_of, needs_room, postponers, queue_wait, repair_pools
 from vacate.admission.states import NO_COST, Cost
@@ -29,7 +31,7 @@ class RollTenants:
         self._fleet, self._shared, self.tenancy, self._config, self._index = fleet, shared, tenancy, config, index
         self.cause = Cause(f"{fleet.holder.who or 'someone'} (roll {fleet.name})", fleet.holder.reason)
         self.give_way_at: dict[str, float] = {}  # by node, on the monotonic clock
-        self._gave_way: set[str] = set()
+        self._gave_way_at = defaultdict[str, set[float]](set)
         tenancy.tenants.note_restarts(item for state in fleet.states.values() for item in state.lost_work)
 
     def terms(self, name: str) -> Terms:
@@ -72,14 +74,14 @@ class RollTenants:
 
     def gives_way(self, name: str) -> bool:
         """Of a node that awaits a pod under its cordon: to a Repair, or to the nodes that it was tried before."""
-        is_over = monotonic() >= self.give_way_at.get(name, math.inf)
-        self._gave_way |= {name} if is_over else set()
+        if is_over := monotonic() >= self.give_way_at.get(name, math.inf):
+            self._gave_way_at[name].add(self.give_way_at[name])
         return is_over or not self.repair_pools().isdisjoint(self._index().counted_in(name))
 
     def _may_try(self, name: str) -> bool:
         done = (state for state in self._fleet.states.values() if state.is_done and not state.needed_nothing)
         canaries = self._fleet.options.canary
-        return name not in self._gave_way and len(list(islice(done, canaries))) == canaries
+        return len(self._gave_way_at[name]) < MOST_TRIES and len(list(islice(done, canaries))) == canaries
 
     async def record_notices(self) -> None:
         """So that a later run does not give notice afresh."""

@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import partial
 
 from vacate.admission.index import PoolIndex
+from vacate.admission.order import MOST_TRIES
 from vacate.admission.postponement import Terms, cordon_wait, cost_of, needs_room, queue_wait, repair_pools
 from vacate.admission.states import NO_COST, Cost
 from vacate.api.maintenance import Maintenance
@@ -37,7 +38,7 @@ class TenantTerms:
         stake = tenancy.stake(node, config)
         notice = Notice(cause_of(item), terms.earliest, bool(terms.notice), partial(self._on_told, item.uid))
         tenancy.announce(item.uid, node, config, notice, item.status.noticed_at)
-        cost = cost_of(stake, terms, now, may_try=lambda: not (item.status.attempts or is_canary()))
+        cost = cost_of(stake, terms, now, may_try=lambda: item.status.attempts < MOST_TRIES and not is_canary())
         return queue_wait(stake, terms, self.noticed_at(item), now), cost
 
     def noticed_at(self, item: Maintenance) -> datetime | None:
@@ -58,7 +59,7 @@ class TenantTerms:
         """Of one that awaits a pod under its cordon. What an earlier leader admitted for a try has had its time."""
         if not self.repair_pools().isdisjoint(self._index().counted_in(item.spec.node_name)):
             return "a Repair needs its slot"
-        is_over = not item.status.attempts and monotonic() >= self.give_way_at.get(item.uid, 0)
+        is_over = item.status.attempts < MOST_TRIES and monotonic() >= self.give_way_at.get(item.uid, 0)
         return "other nodes go first" if is_over else ""
 
     def _terms(self, item: Maintenance) -> Terms:
