@@ -1,7 +1,6 @@
 """What a roll owes its nodes' pods: postponement and notice, and each node's place in the order."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -31,7 +30,7 @@ class RollTenants:
         self._fleet, self._shared, self.tenancy, self._config, self._index = fleet, shared, tenancy, config, index
         self.cause = Cause(f"{fleet.holder.who or 'someone'} (roll {fleet.name})", fleet.holder.reason)
         self.give_way_at: dict[str, float] = {}  # by node, on the monotonic clock
-        self._gave_way_at = defaultdict[str, set[float]](set)
+        self._gave_way_at: dict[str, set[float]] = {}  # by node. A set, so that a try counts once however often asked.
         tenancy.tenants.note_restarts(item for state in fleet.states.values() for item in state.lost_work)
 
     def terms(self, name: str) -> Terms:
@@ -75,13 +74,13 @@ class RollTenants:
     def gives_way(self, name: str) -> bool:
         """Of a node that awaits a pod under its cordon: to a Repair, or to the nodes that it was tried before."""
         if is_over := monotonic() >= self.give_way_at.get(name, math.inf):
-            self._gave_way_at[name].add(self.give_way_at[name])
+            self._gave_way_at.setdefault(name, set()).add(self.give_way_at[name])
         return is_over or not self.repair_pools().isdisjoint(self._index().counted_in(name))
 
     def _may_try(self, name: str) -> bool:
         done = (state for state in self._fleet.states.values() if state.is_done and not state.needed_nothing)
         canaries = self._fleet.options.canary
-        return len(self._gave_way_at[name]) < MOST_TRIES and len(list(islice(done, canaries))) == canaries
+        return len(self._gave_way_at.get(name, ())) < MOST_TRIES and len(list(islice(done, canaries))) == canaries
 
     async def record_notices(self) -> None:
         """So that a later run does not give notice afresh."""
